@@ -2,9 +2,11 @@
 
 import functools
 import io
+import itertools
 import pickle
 import re
 from collections import defaultdict
+from dataclasses import dataclass, field
 from typing import Annotated, Any, NoReturn
 
 import msgspec
@@ -12,9 +14,10 @@ import msgspec
 from flightrec.readers._limits import DEEPEST_NESTING, MOST_RANKS, Unreadable
 
 _KEYS = (b"pg_config", b"pg_status", b"entries", b"collective_seq_id", b"comm_lib_version", b"nccl_comm_state")
-_KEPT_ENTRIES = 512
-_MOST_PENDING = 4096
 _BRACKETS = re.compile(rb"[\[{]{%d}" % DEEPEST_NESTING)
+
+_MAY_BE_OF_A_BATCH = re.compile(r"send|recv|coalesced$|_oop$")
+_SEND_OR_RECV = re.compile(r"(?:^|:)(?:send|recv)")
 
 _Number = Annotated[int, msgspec.Meta(ge=-1, le=1 << 62)]
 
@@ -26,9 +29,11 @@ class StackEntry(msgspec.Struct, frozen=True, gc=False):
 
 
 class Entry(msgspec.Struct, gc=False):
+    record_id: int = 0  # Counts the entries of all groups.
     pg_id: _Number = 0
     process_group: tuple[str, str] | str = ""
     collective_seq_id: _Number | None = None
+    p2p_seq_id: int = 0
     seq_id: _Number = 0  # Before torch 2.4.
     profiling_name: str = ""
     input_sizes: tuple[tuple[_Number, ...], ...] = ()
@@ -53,6 +58,16 @@ class Entry(msgspec.Struct, gc=False):
     @property
     def backend(self) -> str:
         return self.profiling_name.partition(":")[0] if ":" in self.profiling_name else "nccl"
+
+    @property
+    def is_transfer(self) -> bool:
+        is_named_so = _SEND_OR_RECV.search(self.profiling_name) is not None
+        return (self.is_p2p or is_named_so) and not self.closes_a_batch
+
+    @property
+    def closes_a_batch(self) -> bool:
+        """A collective such as `allreduce_coalesced` is one call, and differs from this in having tensors."""
+        return self.profiling_name.endswith("coalesced") and not self.input_sizes
 
 
 class Config(msgspec.Struct):
@@ -111,10 +126,6 @@ def parse(content: bytes) -> Dump:
         raise
     except Exception:  # A damaged pickle raises nearly anything.
         raise Unreadable("is cut short or damaged") from None
-    older = dump.entries[:-_KEPT_ENTRIES]
-    dump.entries = [e for e in older if e.state != "completed" and not e.retired][:_MOST_PENDING] + dump.entries[
-        len(older) :
-    ]
     return dump
 
 
@@ -137,6 +148,152 @@ def stacks_of(entries: list[Entry]) -> tuple[list[tuple[StackEntry, ...]], tuple
     except (TypeError, RecursionError, msgspec.ValidationError):
         raise Unreadable("is no Flight Recorder dump (its frames are none)") from None
     return list(stacks), tuple(indexes)
+
+
+@dataclass
+class Settled:
+    """A dump's entries, after each batch has been given its true state.
+
+    torch records each call of a batch and then a closing entry, all with the same sequence numbers. Only the closing
+    entry ever changes its state. The members stay `scheduled`, so they are also in a dump of active entries only.
+    """
+
+    entries: list[Entry]  # The collectives, and the open transfers that are in no batch.
+    running: list[Entry] = field(default_factory=list)  # The transfers of each group's oldest open batch.
+    in_a_batch: bool = False  # A batch of transfers is open, even if its members have left the ring.
+    mixed: set[str] = field(default_factory=set)  # Groups with transfers.
+    shifted: set[str] = field(default_factory=set)  # Groups in which transfers use up the collectives' numbers.
+
+
+def settle(dump: Dump) -> Settled:
+    if not _may_have_batches(dump.entries):
+        return Settled(dump.entries)
+    by_group: defaultdict[int, list[Entry]] = defaultdict(list)
+    for entry in dump.entries:
+        by_group[entry.pg_id].append(entry)
+    settled = Settled([])
+    gaps = _entries_before_gaps(dump.entries)
+    for entries in by_group.values():
+        _settle_group(dump, _calls_of(entries), gaps, settled)
+    kept = set(map(id, settled.entries))
+    settled.entries = [entry for entry in dump.entries if id(entry) in kept]
+    return settled
+
+
+def _may_have_batches(entries: list[Entry]) -> bool:
+    """Most dumps have only plain collectives, and this spares them the work."""
+    if not entries or entries[-1].backend == "gloo":
+        return False
+    names = {entry.profiling_name for entry in entries}
+    if any(map(_MAY_BE_OF_A_BATCH.search, names)):
+        return True
+    if entries[0].state == "completed":  # Then nothing is left out, and a batch would show its closing entry.
+        return False
+    numbers = [(entry.pg_id, entry.seq) for entry in entries if entry.state != "completed"]
+    return len(set(numbers)) < len(numbers)
+
+
+def _entries_before_gaps(entries: list[Entry]) -> set[int]:
+    """In a dump of active entries only, the records whose next record may have been left out as completed."""
+    if any(entry.state == "completed" for entry in entries):
+        return set()
+    present = {entry.record_id for entry in entries}
+    return {number for number in present if number + 1 not in present}
+
+
+def _calls_of(entries: list[Entry]) -> list[list[Entry]]:
+    """One group's entries, with those of one batch together."""
+    calls = [[entries[0]]]
+    for before, entry in itertools.pairwise(entries):
+        same_numbers = (before.seq, before.p2p_seq_id) == (entry.seq, entry.p2p_seq_id)
+        same_kind = entry.closes_a_batch or entry.is_transfer == before.is_transfer
+        if same_numbers and same_kind and not before.closes_a_batch:
+            calls[-1].append(entry)
+        else:
+            calls.append([entry])
+    return calls
+
+
+def _settle_group(dump: Dump, calls: list[list[Entry]], gaps: set[int], settled: Settled) -> None:
+    name = calls[0][0].group
+    status = dump.pg_status.get(str(calls[0][0].pg_id), Status())
+    transfers = [call for call in calls if call[0].is_transfer]
+    if _use_up_collective_numbers(transfers):
+        settled.shifted.add(name)
+    possible_members = gaps if _are_batched(transfers, status) else set()
+    open_batches = []
+    for call in calls:
+        first, last = call[0], call[-1]
+        is_cut = first is dump.entries[0] and _has_lost_its_members(first, has_transfers=bool(transfers))
+        if not first.is_transfer and not is_cut:
+            settled.entries += _settled_collective(call)
+            continue
+        settled.mixed.add(name)
+        if last.state == "completed":
+            continue
+        if last.closes_a_batch:
+            open_batches.append(call)
+        elif len(call) == 1 and not _is_only_member(first, possible_members, status):
+            settled.entries.append(first)
+        # What remains is a batch with no closing entry. It has completed or was never launched, so it is not open.
+    if open_batches:  # A group's batches run one after the other, so the later ones have not begun.
+        settled.running += open_batches[0][:-1]
+        settled.in_a_batch = True
+
+
+def _settled_collective(call: list[Entry]) -> list[Entry]:
+    last = call[-1]
+    if last.closes_a_batch:
+        for member in call:
+            member.state = last.state
+            member.retired = last.retired
+        return call
+    # torch issues `_broadcast_oop` and `_reduce_oop` only as members, for an uneven all-gather or reduce-scatter.
+    are_members = len(call) > 1 or last.profiling_name.endswith("_oop")
+    never_changed = last.state == "scheduled" and not last.retired
+    return [] if are_members and never_changed else call
+
+
+def _has_lost_its_members(oldest: Entry, *, has_transfers: bool) -> bool:
+    """Whether the ring has overwritten them. Before torch 2.7 a batch of collectives has no members to begin with."""
+    if not oldest.closes_a_batch or oldest.record_id == 0:
+        return False
+    return has_transfers or oldest.state == "completed"
+
+
+def _use_up_collective_numbers(transfers: list[list[Entry]]) -> bool:
+    """In torch 2.3 every transfer does. In 2.4 every batch does, and leaves the transfers' own number as it was."""
+    numbers = [call[0].p2p_seq_id for call in transfers]
+    return 0 in numbers or len(set(numbers)) < len(numbers)
+
+
+def _are_batched(transfers: list[list[Entry]], status: Status) -> bool:
+    """Whether anything shows that a group's transfers are issued in batches."""
+    if not transfers:
+        return False
+    if any(len(call) > 1 for call in transfers):
+        return True
+    newest = transfers[-1][0]
+    if newest.collective_seq_id is not None and _use_up_collective_numbers(transfers):
+        return True
+    completed = status.last_completed_collective
+    if completed == status.last_enqueued_collective:
+        return 0 < completed <= newest.p2p_seq_id  # The group's last call has completed, and no transfer came later.
+    # A transfer that the counter calls completed can be `scheduled` only as a member. Collectives share the counter.
+    return completed != newest.seq and any(call[0].p2p_seq_id == completed for call in transfers)
+
+
+def _is_only_member(entry: Entry, possible_members: set[int], status: Status) -> bool:
+    """A batch of one transfer that lacks its closing entry has the same fields as an open `isend` or `irecv`."""
+    if entry.retired or entry.state != "scheduled":
+        return False
+    stacks, _ = stacks_of([entry])
+    if stacks:
+        return any(frame.name == "batch_isend_irecv" for frame in stacks[0])
+    is_last_enqueued = entry.p2p_seq_id == status.last_enqueued_collective
+    if is_last_enqueued and entry.p2p_seq_id != status.last_completed_collective:
+        return False
+    return entry.record_id in possible_members
 
 
 def _unpickled(content: bytes) -> Dump:
