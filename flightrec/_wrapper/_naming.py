@@ -8,9 +8,14 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from flightrec._wrapper._launch_flags import Flags, launch_of
+
 _HERE = ("localhost", "127.0.0.1", "0.0.0.0", "::1", "[::1]")
 _DEFAULT_PORT = {"rdzv": "29400", "master": "29500"}
 _NODE_NUMBERS = ("RANK", "NODE_RANK", "GROUP_RANK", "PET_NODE_RANK")
+_ADDRESS_FLAGS = ("rdzv-endpoint", "master-addr", "main-process-ip")
+# A flag or variable that is named for a port, as `--master_port 5`, or has an address, as `--dist-url tcp://head:5`.
+_PORT_IN_A_COMMAND = re.compile(r"(?:port[= ]+['\"]?|(?:endpoint|url|init.method)[= ]+\S*:)(\d+)\b", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -46,11 +51,16 @@ def spreads(command: Sequence[str], environment: Mapping[str, str]) -> bool:
 
 
 def ports_of_the_job(command: Sequence[str], environment: Mapping[str, str]) -> set[str]:
-    """Those that its launcher is going to listen on."""
-    flags = _flags(command, environment)
-    given = [flags.get(name, "") for name in ("rdzv-endpoint", "master-port", "main-process-port")]
-    ports = {text.rpartition(":")[2] for text in (*given, environment.get("MASTER_PORT", ""))}
-    return {port for port in ports if port.isdecimal()} or set(_DEFAULT_PORT.values())
+    """Those that it may listen on. One too many costs little, so here the script's own flags count too."""
+    ports = set(_PORT_IN_A_COMMAND.findall(" ".join(command)))
+    variables = _flags_in_variables(environment)
+    ports.add(environment.get("MASTER_PORT", ""))
+    ports.add(variables.get("master-port", ""))
+    ports.add(variables.get("rdzv-endpoint", "").rpartition(":")[2])
+    for flags in launch_of(command).launchers or [{}]:
+        if not _names_its_port(variables | flags):
+            ports.update(_DEFAULT_PORT.values())
+    return {port for port in ports if port.isdecimal()}
 
 
 def name_seen_from_outside(environment: Mapping[str, str], pid: int) -> str:
@@ -68,11 +78,41 @@ def _unique() -> Naming:
     return Naming(safe_name(f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"))
 
 
-def _flags(command: Sequence[str], environment: Mapping[str, str]) -> dict[str, str]:
-    """A launcher's options, also inside `sh -c`. The first counts, since the script's own come later."""
-    found = re.findall(r"(?<!\S)--([a-z][\w-]*)(?:(?:=| +)(?!-)['\"]?([^\s'\"]+))?", " ".join(command))
-    flags = {name[4:].lower().replace("_", "-"): value for name, value in environment.items() if name[:4] == "PET_"}
-    return flags | {name.replace("_", "-"): value for name, value in reversed(found)}
+def _flags(command: Sequence[str], environment: Mapping[str, str]) -> Flags:
+    """The launcher's options. A training script's own may have the same names, and say nothing about the launch."""
+    variables = _flags_in_variables(environment)
+    launch = launch_of(command)
+    if launch.launchers:
+        return variables | launch.launchers[0]
+    for flags in launch.other_programs:
+        if _is_a_rendezvous_of_several(flags):
+            return variables | flags
+    return variables
+
+
+def _flags_in_variables(environment: Mapping[str, str]) -> Flags:
+    """torchrun takes each of its flags from a variable too."""
+    flags = {}
+    for name, value in environment.items():
+        if name.startswith("PET_"):
+            flags[name.removeprefix("PET_").lower().replace("_", "-")] = value
+    return flags
+
+
+def _is_a_rendezvous_of_several(flags: Flags) -> bool:
+    """Several nodes and an address mean one job, even when they are given to a shell script that hides the launcher."""
+    has_a_count = any(flags.get(name) for name in ("nnodes", "num-machines", "num-nodes"))
+    has_an_address = any(flags.get(name) for name in _ADDRESS_FLAGS)
+    return has_a_count and has_an_address and _nodes(flags) != 1 and "standalone" not in flags
+
+
+def _names_its_port(flags: Flags) -> bool:
+    if "standalone" in flags:  # torchrun then ignores the endpoint, and its older releases take the default port.
+        return False
+    if flags.get("rdzv-endpoint"):
+        return re.search(r":\d+$", flags["rdzv-endpoint"]) is not None
+    port = flags.get("master-port") or flags.get("main-process-port") or ""
+    return port.isdecimal() and flags.get("rdzv-backend", "static") == "static"
 
 
 def _nodes(flags: Mapping[str, str]) -> int | None:

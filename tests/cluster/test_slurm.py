@@ -46,6 +46,18 @@ def test_a_hang_gives_one_agent_a_node_one_collector_and_one_incident(net, slurm
     assert "warning" not in job.stderr
 
 
+def test_a_scripts_own_num_nodes_does_not_split_the_job(net, slurm, lab):
+    job = slurm.start(lab, [*command("each-rank", train(lab, HANG.format(rank=1))), "--num_nodes", "1"])
+    job.prints("fault fired")
+    job.prints("flightrec: HANG")
+
+    assert [(culprit["rank"], culprit["host"]) for culprit in job.verdict()["culprits"]] == [(1, "n2")]
+    assert len(job.daemons("collector")) == len(job.incidents()) == 1
+
+    job.release()
+    assert ended(job) == 0
+
+
 @pytest.mark.parametrize("form", FORMS)
 def test_a_crash_survives_kill_on_bad_exit(net, slurm, lab, form):
     job = slurm.start(lab, command(form, train(lab, CRASH.format(rank=1)), "--kill-on-bad-exit"))
