@@ -15,6 +15,9 @@ def find_folder() -> str:
     if not origin or node is None or node == _node.tag():
         if not os.path.isdir(origin):
             return ""
+        # The folder is made again if it is removed, and another user could be quicker to take its name.
+        if os.geteuid() != 0 and os.stat(origin).st_uid != os.geteuid():
+            raise PermissionError(f"{origin} is another user's")
         _node.join(origin, _names.TASK)
         return origin
     python = os.environ[_names.PYTHON_VARIABLE]
@@ -38,7 +41,9 @@ def _start_keeper(python: str, folder: str, listener: int) -> None:
     if child == 0:
         try:
             _let_go_of_the_job(listener)
-            os.posix_spawn(python, command, environment, setsid=True)
+            keeper = os.posix_spawn(python, command, environment, setsid=True)
+            with open(os.path.join(folder, _names.KEEPER_PID), "w", opener=_open_privately) as file:
+                file.write(str(keeper))
         finally:
             os._exit(0)
     try:  # noqa: SIM105
@@ -56,4 +61,8 @@ def _let_go_of_the_job(listener: int) -> None:
         os.dup2(null, descriptor)
         os.set_inheritable(descriptor, True)
     os.closerange(_LISTENER + 1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
-    os.chdir("/")
+    os.chdir("/proc")  # `python -m` imports from the current folder, and this one holds no modules.
+
+
+def _open_privately(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)

@@ -27,6 +27,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "_headroom.h"
 #include "_nccl.h"
 #include "_stacks.h"
 
@@ -96,17 +97,14 @@ static int tell_agent(struct report *report, enum kind kind) {
     return send_to_agent(report, sizeof *report);
 }
 
-/* The agent answers with its pid, and hangs up when it has what it needs, or dies. */
+/* The agent hangs up when it has what it needs, or dies. */
 static void await_agent(int link, int64_t deadline, bool faulted) {
     struct pollfd readable = {.fd = link, .events = POLLIN};
     int64_t left;
     stacks_take_over(true);
     while (link >= 0 && (left = deadline - now_ms()) > 0) {
         stacks_answer(faulted);
-        if (poll(&readable, 1, left > 20 ? 20 : (int)left) <= 0) continue;
-        int32_t tracer;
-        if (recv(link, &tracer, sizeof tracer, 0) != sizeof tracer) break;
-        prctl(PR_SET_PTRACER, (unsigned long)tracer, 0, 0, 0);
+        if (poll(&readable, 1, left > 20 ? 20 : (int)left) > 0) break;
     }
     stacks_take_over(false);
     if (link >= 0) close(link);
@@ -355,6 +353,14 @@ static PyObject *serve_stacks(PyObject *module, PyObject *always) {
     Py_RETURN_NONE;
 }
 
+static PyObject *set_ptracer(PyObject *module, PyObject *pid) {
+    (void)module;
+    unsigned long tracer = PyLong_AsUnsignedLong(pid);
+    if (PyErr_Occurred()) return NULL;
+    prctl(PR_SET_PTRACER, tracer, 0, 0, 0);
+    Py_RETURN_NONE;
+}
+
 static PyObject *set_exiting(PyObject *module, PyObject *value) {
     (void)module;
     exiting = value == Py_True;
@@ -413,6 +419,9 @@ static PyMethodDef METHODS[] = {
     {"stand_aside", stand_aside, METH_O, NULL},
     {"borrow_dump", borrow_dump, METH_VARARGS, NULL},
     {"serve_stacks", serve_stacks, METH_O, NULL},
+    {"set_ptracer", set_ptracer, METH_O, NULL},
+    {"with_headroom", headroom_wrap, METH_O, NULL},
+    {"measure_headroom_with", headroom_configure, METH_O, NULL},
     {"set_exiting", set_exiting, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -1,4 +1,7 @@
 from collections.abc import Callable
+from typing import Any, TypeVar
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 def configure(socket: bytes, hold_s: float, /) -> None:
     """Once, on the main thread."""
@@ -21,6 +24,13 @@ def serve_stacks(always: bool, /) -> None:
 def hold(message: bytes, /) -> None:
     """Sends the agent a message, and waits with the GIL held until it hangs up."""
 
+def with_headroom(function: _Function, /) -> _Function:
+    """The same function, which near Python's recursion limit gets room above that limit."""
+
+def measure_headroom_with(descend: Callable[[], object], /) -> None:
+    """Once. `descend` raises RecursionError if there is too little room."""
+
+def set_ptracer(pid: int, /) -> None: ...
 def set_exiting(value: bool, /) -> None: ...
 def probe() -> bool: ...
 def serve_nccl(hazards: list[None], /) -> None: ...

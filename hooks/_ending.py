@@ -64,7 +64,8 @@ def follow_multiprocessing(process: ModuleType) -> None:
             try:
                 run()
             except SystemExit as leaving:
-                _end(leaving.__context__ if leaving.code else None, spawned=spawned)
+                handled = leaving.__context__ if leaving.code else None
+                _end(handled, spawned=spawned, printed=_is_passed_on_by_spawn(leaving))
                 raise
             except BaseException as error:
                 _end(error, spawned=spawned)
@@ -77,6 +78,14 @@ def follow_multiprocessing(process: ModuleType) -> None:
     around(process.BaseProcess, "_bootstrap", bootstrap)
 
 
+def _is_passed_on_by_spawn(leaving: SystemExit) -> bool:
+    """`mp.spawn` catches a rank's exception for the parent to print, and exits. Any other exit has handled it."""
+    entry = leaving.__traceback__
+    while entry is not None and entry.tb_next is not None:
+        entry = entry.tb_next
+    return entry is not None and entry.tb_frame.f_globals.get("__name__") == "torch.multiprocessing.spawn"
+
+
 def _main_ended() -> None:
     error, traceback = getattr(sys, "last_value", None), getattr(sys, "last_traceback", None)
     # Test runners and consoles put exceptions there that they have caught.
@@ -84,7 +93,7 @@ def _main_ended() -> None:
     _end(error if uncaught else None)
 
 
-def _end(error: BaseException | None, *, spawned: bool = False) -> None:
+def _end(error: BaseException | None, *, spawned: bool = False, printed: bool = True) -> None:
     if _ended:
         return
     _ended.append(None)
@@ -93,7 +102,7 @@ def _end(error: BaseException | None, *, spawned: bool = False) -> None:
         if isinstance(error, Exception):
             from . import _exceptions
 
-            _signals.hold(_exceptions.uncaught(error, spawned=spawned))
+            _signals.hold(_exceptions.uncaught(error, spawned=spawned, printed=printed))
     except (Exception, KeyboardInterrupt):  # The program is leaving, and must leave as it was going to.
         pass
 

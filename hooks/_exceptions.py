@@ -8,12 +8,14 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Iterable
+from types import FrameType
 from typing import Any
 
 from . import _messages, _names
 
 _MOST_FRAMES = 64
-_LONGEST_MESSAGE = 2000
+_LONGEST_MESSAGE = 12_000  # The agent masks it, and then shortens it further.
 _LONGEST_CHAIN = 4
 _MOST_DEATHS = 4
 
@@ -22,9 +24,9 @@ Json = dict[str, object]
 _deaths: dict[int, list[Json]] = {}  # By pid, so that a forked child starts with none.
 
 
-def uncaught(error: BaseException, *, spawned: bool) -> bytes:
+def uncaught(error: BaseException, *, spawned: bool, printed: bool) -> bytes:
     identity = {"started": _messages.started(), "parent": os.getppid(), "thread": threading.get_native_id()}
-    return _encode({"type": "exception", **identity, "spawned": spawned, "chain": _chain(error)})
+    return _encode({"type": "exception", **identity, "spawned": spawned, "chain": _chain(error, printed=printed)})
 
 
 def write_those_in_flight() -> None:
@@ -34,8 +36,9 @@ def write_those_in_flight() -> None:
         error = value[1] if isinstance(value, tuple) else value  # A tuple before Python 3.12.
         failure = isinstance(error, Exception) or (isinstance(error, SystemExit) and error.code)
         if failure and error is not None and error.__traceback__ is not None:
-            catcher = error.__traceback__.tb_frame
-            found.append({"file": catcher.f_code.co_filename, "line": catcher.f_lineno or 0, "chain": _chain(error)})
+            way_up = _frames(traceback.walk_stack(error.__traceback__.tb_frame))
+            types = [kind.__name__ for kind in type(error).__mro__]
+            found.append({"way_up": way_up, "types": types, "chain": _chain(error)})
     path = _messages.own_file(_names.RAISING)
     if found or os.path.exists(path):
         _write(path, found)
@@ -59,20 +62,29 @@ def _write(path: str, content: list[Any]) -> None:
         raise
 
 
-def _chain(error: BaseException | None) -> list[Json]:
-    """The exception, then what it was raised from or during."""
+def _chain(error: BaseException | None, *, printed: bool = True) -> list[Json]:
+    """The exception, then what it was raised from or during. `printed`: Python would print its message."""
     chain: list[Json] = []
     while error is not None and len(chain) < _LONGEST_CHAIN:
-        frames = [
-            {"function": frame.f_code.co_name, "file": frame.f_code.co_filename, "line": line or 0}
-            for frame, line in traceback.walk_tb(error.__traceback__)
-        ][::-1]
+        frames = _frames(traceback.walk_tb(error.__traceback__))[::-1]
         if isinstance(error, SyntaxError) and not frames:
             frames = [{"function": "<module>", "file": str(error.filename), "line": error.lineno or 0}]
         kept = frames[: _MOST_FRAMES - 16] + frames[_MOST_FRAMES - 16 :][-16:]
-        chain.append({"name": _name(type(error)), "message": _message(error), "frames": kept})
-        error = error.__cause__ or error.__context__
+        # A backend's errors are RuntimeErrors. The agent needs their words to see that a peer is at fault.
+        message = _message(error) if printed or isinstance(error, RuntimeError) else ""
+        chain.append({"name": _name(type(error)), "message": message, "frames": kept, "withheld": not printed})
+        hides_its_context = error.__cause__ is None and error.__suppress_context__
+        if hides_its_context or isinstance(error, SystemExit):
+            printed = False
+        error = error.__context__ if error.__cause__ is None else error.__cause__
     return chain
+
+
+def _frames(walk: Iterable[tuple[FrameType, int]]) -> list[Json]:
+    frames: list[Json] = []
+    for frame, line in walk:
+        frames.append({"function": frame.f_code.co_name, "file": frame.f_code.co_filename, "line": line or 0})
+    return frames
 
 
 def _name(kind: type) -> str:
@@ -85,8 +97,11 @@ def _message(error: BaseException) -> str:
         text = str(error)
     except Exception:
         return "<its __str__ failed>"
-    half = _LONGEST_MESSAGE // 2
-    return text if len(text) <= _LONGEST_MESSAGE else f"{text[:half]} … {text[-half:]}"
+    # In bytes, because four of them must fit into one message to the agent.
+    encoded, half = text.encode(errors="replace"), _LONGEST_MESSAGE // 2
+    if len(encoded) <= _LONGEST_MESSAGE:
+        return text
+    return f"{encoded[:half].decode(errors='ignore')} … {encoded[-half:].decode(errors='ignore')}"
 
 
 def _encode(value: object) -> bytes:

@@ -18,10 +18,13 @@ STACKS_THREAD_NAME = "flightrec-stack"  # As in _stacks.c.
 # In the runtime folder. A process's own files are PID-STARTED and a suffix.
 RUNTIME_PREFIX = "flightrec-"
 AGENT_SOCKET = "agent.sock"
+AGENT_PID = "agent.pid"
+KEEPER_PID = "keeper.pid"
 REACHED = "reached"  # The hooks have run in some process.
 RING = ".ring"
 RAISING = ".raising"
 DEAD_THREADS = ".dead-threads"
+TRACER_NAMED = ".tracer-named"
 FAULTHANDLER_DUMP = ".dump"
 # The job's members, which keep the folder open while they live. evidence/_runtime.py reads them.
 WRAPPER = ".wrapper"

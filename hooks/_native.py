@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _signals
 from ._groups import Group
+from ._headroom import with_headroom
 from ._ops import Op
 
 if TYPE_CHECKING:
@@ -24,8 +25,9 @@ class Kernel:
         self._ops: list[Op] = []
         self._groups: dict[int, Group] = {}  # By channel.
         self._watched: dict[int, weakref.ref[Any]] = {}
-        for callback in (Kernel.route, Kernel.stack, Kernel.settle):
-            hide(callback)
+        for name in ("route", "stack", "settle"):
+            hide(getattr(Kernel, name))
+            setattr(self, name, with_headroom(getattr(self, name)))
         module.start(self, _signals.rearm_in_c())
 
     def add(self, name: str, op: Op) -> None:

@@ -9,7 +9,7 @@ import signal
 import time
 from collections.abc import Callable
 
-from . import _ending, _messages, _names, _ptracer, _signals
+from . import _ending, _messages, _names, _signals
 from . import _layout as layout
 from ._ring import Ring
 
@@ -41,7 +41,6 @@ class Presence:
     def __init__(self) -> None:
         self.ring = Ring(_messages.folder)
         self.on_tick: Callable[[], None] | None = None
-        _ptracer.allow_agent(_messages.folder)
         _ending.listeners.append(self._mark_exiting)
         _signals.serve_stacks()
         _start_deaf_thread(self._keep_time)
@@ -57,7 +56,6 @@ class Presence:
             while True:
                 header[layout.H_TICK_NS] = time.monotonic_ns()
                 _signals.rearm()
-                _ptracer.allow_agent(_messages.folder)
                 if self.on_tick is not None and not header[layout.H_OFF]:
                     self.on_tick()
                 elif not header[layout.H_EXITING] and _signals.main_thread_has_run():

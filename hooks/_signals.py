@@ -26,71 +26,71 @@ def _load() -> Any:
     return _crash
 
 
-_native = _load()
+native = _load()  # The compiled module, or None.
 _dump: int | None = None
 
 
 def install() -> None:
-    if _native is None:
+    if native is None:
         if not faulthandler.is_enabled():  # If it is, it is the job's, and so is its output.
             _fall_back()
             os.register_at_fork(after_in_child=_fall_back_again)
             around(faulthandler, "enable", _hand_over)
         return
-    _native.configure(os.fsencode(os.path.join(_messages.folder, _names.AGENT_SOCKET)), _messages.hold_s)
-    _native.arm(faulthandler.is_enabled())
-    _native.borrow_dump(os.fsencode(_messages.folder), faulthandler.register)
+    native.configure(os.fsencode(os.path.join(_messages.folder, _names.AGENT_SOCKET)), _messages.hold_s)
+    native.arm(faulthandler.is_enabled())
+    native.borrow_dump(os.fsencode(_messages.folder), faulthandler.register)
     around(faulthandler, "enable", _cover)
 
 
 def rearm() -> None:
     """Five system calls. A library can install a handler at any time, and nothing announces it."""
-    if _native is not None:
-        _native.arm(False)
+    if native is not None:
+        native.arm(False)
 
 
 def rearm_in_c() -> object:
     """The same, as a capsule."""
-    return None if _native is None else _native.rearm_in_c()
+    return None if native is None else native.rearm_in_c()
 
 
 def hold(message: bytes) -> None:
     """Tells the agent of a fault, and waits for the capture, unless there is no compiled handler to do that safely."""
-    if _native is None:
+    if native is None:
         _messages.send(message)
     else:
-        _native.hold(message)
+        native.hold(message)
 
 
 def serve_stacks() -> None:
     """For an agent that may not trace. It takes a thread, so it is only for processes that are worth one."""
-    if _native is not None:
-        _native.serve_stacks(True)
+    if native is not None:
+        native.serve_stacks(True)
 
 
 def serve_nccl(hazards: list[None]) -> None:
-    if _native is not None:
-        _native.serve_nccl(hazards)
+    if native is not None:
+        native.serve_nccl(hazards)
 
 
 # No Python function, or Dynamo would find a frame of ours to compile.
-outwait_nccl_dump: Callable[[], object] = int if _native is None else _native.outwait_nccl_dump
+outwait_nccl_dump: Callable[[], object] = int if native is None else native.outwait_nccl_dump
 
 
 def main_thread_has_run() -> bool:
     """Any Python at all, since the last time that this was asked. Never, without the compiled handler."""
-    return _native is not None and bool(_native.probe())
+    return native is not None and bool(native.probe())
 
 
 def standing_aside(call: Callable[[], Any], *_: Any) -> Any:
     """Open MPI installs its handler, in MPI_Init, only where it finds none."""
-    if _native is None:
+    if native is None:
         return call()
-    _native.stand_aside(True)
+    native.stand_aside(True)
     try:
         return call()
     finally:
-        _native.stand_aside(False)
+        native.stand_aside(False)
 
 
 def follow_mpi4py(mpi: ModuleType) -> None:
@@ -100,13 +100,13 @@ def follow_mpi4py(mpi: ModuleType) -> None:
 
 
 def set_exiting(value: bool) -> None:
-    if _native is not None:
-        _native.set_exiting(value)
+    if native is not None:
+        native.set_exiting(value)
 
 
 def follow_data_loader(signal_handling: ModuleType) -> None:
     """A worker takes SIGSEGV, SIGBUS and SIGFPE, and passes them to nobody."""
-    if _native is not None:
+    if native is not None:
         around(signal_handling, "_set_worker_signal_handlers", _become_worker)
 
 
@@ -118,12 +118,12 @@ def follow_ctypes(ctypes: ModuleType, communicates: Callable[[], None]) -> None:
         function = call()
         if str(args[-1]).startswith(("MPI_", "ncclComm")):
             communicates()
-        if args[-1] == "prctl" and _native is not None:
+        if args[-1] == "prctl" and native is not None:
             function.errcheck = after_prctl
         return function
 
     def after_prctl(_result: Any, _function: Any, arguments: tuple[Any, ...]) -> Any:
-        _native.serve_stacks(False)  # The job may just have forbidden tracing.
+        native.serve_stacks(False)  # The job may just have forbidden tracing.
         return arguments  # Which tells ctypes to go on as ever.
 
     around(ctypes.CDLL, "__getitem__", look_up)
@@ -132,7 +132,7 @@ def follow_ctypes(ctypes: ModuleType, communicates: Callable[[], None]) -> None:
 def _cover(install_theirs: Callable[[], Any], *_: Any) -> Any:
     rearm()
     result = install_theirs()
-    _native.arm(True)
+    native.arm(True)
     return result
 
 

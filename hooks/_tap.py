@@ -12,7 +12,8 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from . import _builds, _failure, _messages, _ptracer, _signals
+from . import _builds, _failure, _signals
+from ._headroom import descend, with_headroom
 from ._native import Kernel
 from ._ops import Op
 from ._patch import around
@@ -21,12 +22,30 @@ from ._setup import place_in
 
 Function = Callable[..., Any]
 
+_BACKEND_CALLS = (
+    "_allgather_base",
+    "_reduce_scatter_base",
+    "allgather",
+    "allgather_coalesced",
+    "allreduce",
+    "allreduce_coalesced",
+    "alltoall",
+    "alltoall_base",
+    "barrier",
+    "broadcast",
+    "gather",
+    "recv",
+    "reduce",
+    "reduce_scatter",
+    "scatter",
+    "send",
+)
+
 _taps: list[Tap] = []  # A tap that is collected takes its kernels with it.
 
 
 def attach(torch: Any) -> None:
     if hasattr(torch, "distributed") and torch.distributed.is_available():
-        _ptracer.allow_agent(_messages.folder)
         _taps.append(Tap(torch))
 
 
@@ -46,6 +65,8 @@ class Tap:
         self.hazards: list[None] = []
         self._library = torch.library.Library("c10d", "IMPL")
         self._native = _builds.load(torch)
+        self._hidden_from_dynamo(descend)
+        self._safely = with_headroom(self._run_hook)
         self._register_kernels()
         self._wrap_what_bypasses_the_dispatcher()
         os.register_at_fork(after_in_child=self._forked)
@@ -106,7 +127,7 @@ class Tap:
                 except Exception as error:
                     self.fail(error)
 
-        return self._hidden_from_dynamo(record_and_redispatch)
+        return with_headroom(self._hidden_from_dynamo(record_and_redispatch))
 
     def _wrap_what_bypasses_the_dispatcher(self) -> None:
         c10d, native = self._torch.distributed.distributed_c10d, self._torch._C._distributed_c10d
@@ -120,6 +141,9 @@ class Tap:
         for name in ("ProcessGroupGloo", "ProcessGroupNCCL"):
             if hasattr(native, name):
                 self._wrap(getattr(native, name), "__init__")
+        # A first call that is made on a backend itself changes the recorders' maps too.
+        for name in _BACKEND_CALLS if hasattr(native, "Backend") else ():
+            self._wrap(native.Backend, name)
         if hasattr(native, "ProcessGroupMPI"):
             around(native.ProcessGroupMPI, "create", _signals.standing_aside)
 
@@ -148,9 +172,9 @@ class Tap:
 
         # Only its own frame: what it calls is the job's, for Dynamo to treat as it always did.
         setattr(owner, name, self._hidden_from_dynamo(wrapper, callees=False))
-        self._hidden_from_dynamo(Tap._safely)
+        self._hidden_from_dynamo(Tap._run_hook)
 
-    def _safely(self, hook: Function, *args: Any, **kwargs: Any) -> Any:
+    def _run_hook(self, hook: Function, *args: Any, **kwargs: Any) -> Any:
         try:
             return hook(*args, **kwargs) if self._on else None
         except Exception as error:
@@ -206,7 +230,6 @@ class Tap:
         self._recorder = None
         if self._native is not None:
             self._native.forget()
-        _ptracer.allow_agent(_messages.folder)
 
     def fail(self, error: Exception) -> None:
         _failure.reraise_if_the_jobs(error)
