@@ -2,16 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import msgspec
 
+from flightrec.analysis import _failures
 from flightrec.analysis._aftermath import consequences, first_fault
 from flightrec.analysis._alignment import Wait
 from flightrec.analysis._finding import Behaviour, Finding
 from flightrec.analysis._quotes import quotes_for
 from flightrec.analysis._rank import Rank
-from flightrec.analysis._replicas import with_replicas
+from flightrec.analysis._replicas import with_replicas, with_the_jobs_words_marked
 from flightrec.analysis._rules import _crash, _nobody
 from flightrec.analysis._rules._after_the_fact import silent_ranks, without_waiters
 from flightrec.analysis._rules._cycle import cycle
@@ -57,16 +58,33 @@ _MOST_NODES = 64
 _MOST_WAITS = 64
 
 
+@dataclass(frozen=True)
+class Judgement:
+    verdict: Verdict
+    in_one_row: Verdict  # With ranks numbered as the evidence has them, across any replicas.
+
+
 def analyze(capture: Capture, state: State) -> Verdict:
-    return with_replicas(in_one_row(capture, state), capture)
+    return judge(capture, state).verdict
 
 
-def in_one_row(capture: Capture, state: State) -> Verdict:
-    """The verdict with ranks numbered as the evidence has them, across any replicas."""
-    scene = Scene.of(capture)
-    finding = _decide(scene)
+def judge(capture: Capture, state: State) -> Judgement:
+    """It never raises: the evidence must be stored and shown whatever is wrong with the rules."""
+    try:
+        in_one_row = _in_one_row(with_the_jobs_words_marked(capture), state)
+        return Judgement(with_replicas(in_one_row, capture), in_one_row)
+    except Exception as error:
+        verdict = _failures.without_analysis(capture, state, error)
+        return Judgement(verdict, verdict)
+
+
+def _in_one_row(capture: Capture, state: State) -> Verdict:
+    scene, failures = Scene.of(capture), _failures.Failures()
+    finding = _decide(scene, failures)
+    if failures.notes:  # The rule that failed might have named somebody else.
+        finding = replace(finding, confidence="low")
     for amend in (silent_ranks, nccl_ras, overrun, with_dead_threads, with_step_and_phase):
-        finding = amend(scene, finding)
+        finding = failures.attempt(amend, scene, finding) or finding
     late = tuple(stragglers(scene))[:_MOST_CLASSES] if finding.kind == "healthy" and not capture.course else ()
     finding = _with_straggler(finding, late[0]) if late else finding
     return Verdict(
@@ -90,6 +108,7 @@ def in_one_row(capture: Capture, state: State) -> Verdict:
         missing=tuple(MissingNode(node.host, node.ranks) for node in scene.missing[:_MOST_NODES]),
         quotes=quotes_for(scene, finding),
         evidence=(
+            *failures.notes,
             *_absences(scene),
             *_devices(scene),
             *finding.evidence[:_MOST_LINES],
@@ -99,20 +118,24 @@ def in_one_row(capture: Capture, state: State) -> Verdict:
     )
 
 
-def _decide(scene: Scene) -> Finding:
-    finding = next(filter(None, (rule(scene) for rule in _RULES)), None) or _nobody.undecided(scene)
+def _decide(scene: Scene, failures: _failures.Failures) -> Finding:
+    findings = (failures.attempt(rule, scene) for rule in _RULES)
+    finding = next(filter(None, findings), None) or _nobody.undecided(scene)
     if finding.casualties or finding.kind in ("healthy", "stopped") or finding.cause == "node-lost":
         return finding
     # A rank that has just lost a peer tears down, and would look like one that has left.
     explained = finding.cause in _crash.DISAGREEMENTS[:2] or (finding.culprits and "echo" not in scene.victims.values())
-    if not explained and (lost := lost_node(scene)):
+    if not explained and (lost := failures.attempt(lost_node, scene)):
         return lost
-    if hidden := _crash.hidden_exception(scene, finding):
-        return hidden
+    for override in (_crash.hidden_exception, _crash.dead_helper):
+        if crash := failures.attempt(override, scene, finding):
+            return crash
     natures = {*scene.victims.values(), *(c.nature for c in scene.casualties if scene.capture.course)}
     natures |= {"timeout"} if scene.capture.course and scene.waits else set()
     crashed = scene.capture.trigger == "fault" and bool(scene.casualties) and "timeout" not in natures
-    return _crash.only_echoes(scene, finding) if crashed else finding
+    if not crashed:
+        return finding
+    return failures.attempt(_crash.only_echoes, scene, finding) or finding
 
 
 def _with_straggler(finding: Finding, late: Straggler) -> Finding:
@@ -237,6 +260,16 @@ def _limits_of_files(scene: Scene, finding: Finding) -> Iterator[str]:
         yield "The log cannot tell what the other threads and ranks were doing at that moment."
 
 
+def _edited_files(scene: Scene, finding: Finding) -> Iterator[str]:
+    stacks = [casualty.frames for casualty in finding.casualties]
+    stacks += [scene.ranks[number].frames for number in finding.culprits if number in scene.ranks]
+    names = set()
+    for frames in {id(frames): frames for frames in stacks}.values():
+        names |= {frame.file.rpartition("/")[2] for frame in user_frames(frames) if frame.edited}
+    for name in sorted(names):
+        yield f"{name} has changed since the job started, so it is not quoted. Line numbers are the earlier version's."
+
+
 def _asides(scene: Scene, finding: Finding) -> Iterator[str]:
     """What else bears on the verdict, and what the capture lacks, so that nobody takes silence for health."""
     if scene.capture.trigger == "stop" and finding.kind != "stopped":
@@ -245,6 +278,11 @@ def _asides(scene: Scene, finding: Finding) -> Iterator[str]:
     for casualty in scene.casualties:
         if casualty.fault.minor and casualty.fault.child and casualty.fault.rank in finding.culprits:
             yield f"Earlier, {casualty.who()} {casualty.what()}"
+    for casualty in scene.helper_crashes:
+        is_blamed = any(casualty is each for each in finding.casualties)
+        if not is_blamed and (casualty.fault.rank is None or casualty.fault.rank in finding.culprits):
+            yield f"Earlier, {casualty.who()} {casualty.what()}, and the job went on."
+    yield from _edited_files(scene, finding)
     for casualty in finding.casualties[:1]:
         if casualty.fault.how == "signal" and casualty.process and not casualty.native:
             yield from (f"Not captured: {note}." for note in casualty.process.notes)

@@ -141,7 +141,11 @@ class Casualty:
                 yield "Its stack is very deep: this looks like a stack overflow."
         for cause in fault.exceptions[1:][-1:]:
             site = site_of(cause.frames)
-            yield f"It began as {cause.name}{f' at {place(site)}' if site else ''}: {cause.message[:_LONGEST_MESSAGE]}"
+            where = f" at {place(site)}" if site else ""
+            words = (
+                ", whose message the job does not print." if cause.withheld else f": {cause.message[:_LONGEST_MESSAGE]}"
+            )
+            yield f"It began as {cause.name}{where}{words}"
         if fault.how == "exit" and self.process and self.process.ring and self.process.ring.calls:
             call = self.process.ring.calls[-1]
             yield f"No handler ran. Its last call was {call.op} #{call.seq}."

@@ -71,8 +71,10 @@ def nature_of(fault: Fault, process: Process | None, *, ahead: bool) -> Nature:
     return "own"
 
 
-def nature_of_exception(raised: Raised) -> Nature | None:
+def nature_of_exception(raised: Raised) -> Literal["timeout", "echo"] | None:
     """None unless it is the backend's word about a peer. A job's own sockets fail too."""
+    if raised.withheld:
+        return raised.reaction
     if raised.name.endswith(("XlaRuntimeError", "JaxRuntimeError")):
         gone = _PEER_GONE.search(raised.message) or "another task died" in raised.message
         return (

@@ -5,42 +5,61 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar
 
+import msgspec
 from msgspec.structs import replace
 
+from flightrec.evidence._job_text import with_job_text
 from flightrec.evidence._ranges import name_ranks, sentence
 from flightrec.evidence._records import Capture, Process
 from flightrec.evidence._verdict import Consequence, Culprit, StackClass, Straggler, Verdict, Waiting
 
 _RANKS = re.compile(r"\b(?P<noun>[Rr]ank)s? (?P<ranges>\d+(?:-\d+)?(?:,\d+(?:-\d+)?)*)\b")
+_SPACE_AFTER_RANK = re.compile(r"(?:(?<=[Rr]ank)|(?<=[Rr]anks)) (?=\d)")
+_THE_JOBS_SPACE = "\ufdd0"  # Unicode keeps this code for a program's internal use.
 _MOST_NAMES = 4
 
 _Many = TypeVar("_Many", Waiting, StackClass, Consequence)
 _One = TypeVar("_One", Culprit, Straggler)
 
 
+def with_the_jobs_words_marked(capture: Capture) -> Capture:
+    """The rules quote the job, and its own "a tensor of rank 2" must not be reworded with their sentences."""
+    if not any(process.replica for process in capture.processes):
+        return capture
+    return with_job_text(capture, lambda text: _SPACE_AFTER_RANK.sub(_THE_JOBS_SPACE, text))
+
+
 def with_replicas(verdict: Verdict, capture: Capture) -> Verdict:
+    """For a verdict on a capture whose words were marked."""
     living_last = sorted(capture.processes, key=lambda process: process.state != "exited")
     places = {process.rank: process for process in living_last if process.replica and process.rank is not None}
     if not places:
         return verdict
-    quoted = verdict.fault.message.partition("\n")[0][:40] if verdict.fault and verdict.fault.message else ""
 
     def worded(text: str) -> str:
-        """The job's own message is left as it is."""
-        ours, mark, theirs = text.partition(quoted) if quoted else (text, "", "")
-        return _RANKS.sub(lambda match: _reworded(match, places), ours) + mark + theirs
+        return _RANKS.sub(lambda match: _reworded(match, places), text)
 
-    return replace(
+    verdict = replace(
         verdict,
         summary=worded(verdict.summary),
         culprits=tuple(_placed(culprit, places) for culprit in verdict.culprits),
         stragglers=tuple(_placed(straggler, places) for straggler in verdict.stragglers),
-        waiting=tuple(_split((replace(waiting, waits_for=()) for waiting in verdict.waiting), places)),
+        waiting=tuple(_split(_by_awaited_replica(verdict.waiting, places), places)),
         stacks=tuple(_split(verdict.stacks, places)),
         consequences=tuple(_split(verdict.consequences, places)),
         evidence=tuple(map(worded, verdict.evidence)),
         next_steps=tuple(map(worded, verdict.next_steps)),
     )
+    unmarked = msgspec.json.encode(verdict).replace(_THE_JOBS_SPACE.encode(), b" ")
+    return msgspec.json.decode(unmarked, type=Verdict)
+
+
+def _by_awaited_replica(entries: Iterable[Waiting], places: Mapping[int, Process]) -> Iterator[Waiting]:
+    for entry in entries:
+        if not entry.waits_for:
+            yield entry
+        for replica, ranks in _by_replica(entry.waits_for, places).items():
+            yield replace(entry, waits_for=tuple(ranks), waits_for_replica=replica or None)
 
 
 def _placed(entry: _One, places: Mapping[int, Process]) -> _One:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from flightrec.analysis._alignment import Wait, align, channel_of, current_ranks, expected_ranks
 from flightrec.analysis._casualty import Casualty
 from flightrec.analysis._echoes import Nature, nature_of
+from flightrec.analysis._helper_crashes import with_fatal_helper_crashes
 from flightrec.analysis._memo import Memo
 from flightrec.analysis._rank import Rank
 from flightrec.evidence._records import Call, Capture, Group, Missing, Process, ProcessId
@@ -24,14 +25,20 @@ class Scene:
     casualties: list[Casualty]  # Each process's first fault, oldest first.
     victims: Mapping[int, Nature]  # Ranks that failed because of another, or were told to end.
     memo: Memo
+    helper_crashes: list[Casualty]  # Those that no rank has failed of. They are not among the casualties.
 
     @classmethod
     def of(cls, capture: Capture) -> "Scene":
+        capture = with_fatal_helper_crashes(capture)
         # A launcher may have begun the next attempt before the crash of this one was captured.
         serious = [fault for fault in capture.faults if not fault.minor and not fault.late]
         present = [p for p in capture.processes if not serious or p.id.attempt == serious[0].id.attempt or p.replica]
         processes, duplicates = current_ranks(present)
-        casualties = _casualties(capture, processes)
+        every_casualty = _casualties(capture, processes)
+        casualties = [casualty for casualty in every_casualty if not casualty.fault.helper]
+        helper_crashes = [casualty for casualty in every_casualty if casualty.fault.helper]
+        dead_helpers = {casualty.fault.id for casualty in helper_crashes}
+        present = [process for process in present if process.id not in dead_helpers]
         early = [c for c in casualties if not c.fault.child and (capture.trigger == "fault" or not c.fault.late)]
         victims = {c.fault.rank: c.nature for c in early if c.nature != "own" and c.fault.rank in processes}
         for number, nature in victims.items():
@@ -50,7 +57,7 @@ class Scene:
             found[wait.rank].append(wait)
         halted = _Halted(ranks)
         waits = {n: own for n in ranks if (own := list(_holding(ranks[n], found[n], ranks, halted)))}
-        return cls(capture, ranks, duplicates, waits, casualties, victims, memo)
+        return cls(capture, ranks, duplicates, waits, casualties, victims, memo, helper_crashes)
 
     @cached_property
     def size(self) -> int:

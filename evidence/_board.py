@@ -21,6 +21,8 @@ from pathlib import Path
 
 import msgspec
 
+from flightrec.evidence._incident import publish
+
 NAME = ".live"
 STANDBY = "standby"
 
@@ -68,7 +70,7 @@ class Board:
         """Nodes may all try at once. The one whose rename succeeds does the whole of it."""
         made = 0
         try:
-            self.names()
+            self.rescue_standby()
             closed = self.path.rename(self.path.with_name(f"{NAME}-{secrets.token_hex(4)}"))
             made = _highest(_MADE, os.listdir(closed))
             shutil.rmtree(closed, ignore_errors=True)
@@ -78,6 +80,12 @@ class Board:
             with contextlib.suppress(OSError):
                 if made:  # If a node has opened the board anew, the folders go with that.
                     self.put(f"{_MADE}{made}", b"")
+
+    def rescue_standby(self) -> None:
+        """A standby that is still here is all that a job that was killed outright has left."""
+        if STANDBY in self.names():
+            with contextlib.suppress(FileNotFoundError):  # Another node has been quicker.
+                publish(self.path / STANDBY, self.job_folder)
 
     def ticket(self) -> tuple[int, Ticket | None]:
         """The highest number, which is 0 if there is none, and that ticket unless it is still being written."""

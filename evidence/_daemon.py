@@ -7,6 +7,10 @@ import signal
 
 from flightrec.evidence._runtime import Daemon, Runtime
 
+# Where our own programs start. `python -m` and `-c` import from the current folder, and nobody can put a file in this
+# one. The root folder will not do, because many images keep the job's files there.
+NEUTRAL_FOLDER = "/proc"
+
 
 class Signals:
     """Turns signals into bytes on a pipe, so that a loop can wait for them beside its socket."""
@@ -42,7 +46,7 @@ def say(text: str) -> None:
 
 def leave(runtime: Runtime, daemon: Daemon) -> None:
     """The last wrapper removes the runtime folder. If none is left to, the last daemon does."""
-    (runtime.path / f"{daemon}.pid").unlink(missing_ok=True)
+    runtime.unregister(daemon)
     if runtime.is_deserted() and runtime.daemon("agent") is None and runtime.daemon("collector") is None:
         runtime.remove()
 

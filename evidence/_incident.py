@@ -1,11 +1,12 @@
 """The incident folder: writing it whole or not at all, and reading it back."""
 
+import contextlib
 import errno
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -23,14 +24,17 @@ MANIFEST = "incident.json"
 VERDICT = "verdict.json"
 REPORT = "report.txt"
 PAGE = "report.html"
+UNANALYSED = ".unanalysed-"  # How the name of such a folder starts.
 
 _MOST_PLAIN = 256
-_FOLDER_NAME = re.compile(r"(?:incident|pause|part)-(\d+)")
+_FOLDER_NAME = re.compile(r"(?:incident|pause|part|summary)-(\d+)")
 _EVIDENCE_NAME = re.compile(r"evidence-\d+\.json")
 
 Part = Capture | Supplement
 Kind = Literal["incident", "pause", "part"]  # A part is what a node saves by itself when it is cut off.
 _T = TypeVar("_T")
+
+_encoded: dict[int, bytes] = {}  # By the id of a part, for as long as `saved_first` holds that part.
 
 
 class _Version(msgspec.Struct):
@@ -122,15 +126,50 @@ def update(
 
     `hurry` does not wait for the disk: the process is about to be killed, and its node is not.
     """
-    evidence = {f"evidence-{number:03}.json": part for number, part in enumerate(incident.parts, 1)}
-    stored = _listed(folder)
-    files: dict[str, bytes] = {
-        name: msgspec.json.encode(_EvidenceFile.of(part)) for name, part in evidence.items() if name not in stored
-    }
-    files[MANIFEST] = to_json(_Manifest(FORMAT, incident.job, incident.state, tuple(evidence)))
+    files = _evidence_files(folder, incident)
     files |= {name: report.encode(errors="replace") for name, report in reports.items()}
     files[VERDICT] = to_json(verdict)
     _replace_each(folder, files, hurry=hurry)
+
+
+def add_evidence(folder: Path, incident: Incident, *, hurry: bool) -> None:
+    """The evidence alone, which is all that `analyze` needs."""
+    _replace_each(folder, _evidence_files(folder, incident), hurry=hurry)
+
+
+def _evidence_files(folder: Path, incident: Incident) -> dict[str, bytes]:
+    """Those that the folder lacks, and then the manifest."""
+    evidence = {f"evidence-{number:03}.json": part for number, part in enumerate(incident.parts, 1)}
+    stored = _listed(folder)
+    files = {name: _encode(part) for name, part in evidence.items() if name not in stored}
+    files[MANIFEST] = to_json(_Manifest(FORMAT, incident.job, incident.state, tuple(evidence)))
+    return files
+
+
+def _encode(part: Part) -> bytes:
+    return _encoded.get(id(part)) or msgspec.json.encode(_EvidenceFile.of(part))
+
+
+@contextlib.contextmanager
+def saved_first(job_folder: Path, incident: Incident) -> Iterator[None]:
+    """Keeps new evidence on disk while it is analysed and filed. It stays there only if that never finishes."""
+    part = incident.parts[-1]
+    _encoded[id(part)] = _encode(part)  # A large capture takes a second to encode, and is about to be saved again.
+    folder, made = None, []
+    with contextlib.suppress(OSError):  # Whoever files the incident says that the disk is at fault.
+        made = [each for each in (job_folder, *job_folder.parents) if not each.exists()]
+        job_folder.mkdir(parents=True, exist_ok=True)
+        folder = Path(tempfile.mkdtemp(prefix=UNANALYSED, dir=job_folder))
+        add_evidence(folder, incident, hurry=True)
+    try:
+        yield
+    finally:
+        _encoded.pop(id(part), None)
+    if folder is not None:
+        shutil.rmtree(folder, ignore_errors=True)
+    with contextlib.suppress(OSError):  # They are not empty if an incident was filed.
+        for each in made:
+            each.rmdir()
 
 
 def _listed(folder: Path) -> tuple[str, ...]:
@@ -194,6 +233,9 @@ def is_its_file(path: Path) -> bool:
 
 def load(folder: Path) -> Incident:
     """Reads an incident, and changes nothing in it."""
+    if folder.name.startswith("summary-") and not (folder / MANIFEST).exists():
+        why = "its evidence was removed to stay within --max-incidents and --max-size"
+        raise InputError(f"{folder} cannot be analysed again: {why}. Read its {REPORT} or {VERDICT}.")
     manifest = _read(folder, MANIFEST, _Manifest)
     _refuse_newer_verdict(folder)
     if not all(_EVIDENCE_NAME.fullmatch(name) for name in manifest.evidence):

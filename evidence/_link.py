@@ -94,6 +94,11 @@ class Server(_End):
             self._sockets.append(self._socket(zmq.ROUTER))
             self._sockets[0].bind(address)
 
+    def bind_again(self, address: str) -> None:
+        """For a Unix socket whose file has been removed. Its connections stay."""
+        with contextlib.suppress(zmq.ZMQError):
+            self._sockets[0].bind(address)
+
     def listen(self, host: str, port: int, keys: Keys) -> None:
         """Opens the TCP side. An empty host is every interface, and port 0 is any."""
         self._authenticate(keys)

@@ -39,6 +39,7 @@ class Frame(Record, frozen=True, cache_hash=True):
     native: bool = False
     library: str = ""
     source: str = ""
+    edited: bool = False  # Its file has changed since the process started, so no source is given.
 
 
 class Group(Record, frozen=True, cache_hash=True):
@@ -172,6 +173,8 @@ class Raised(Record, frozen=True):
     name: str
     message: str
     frames: tuple[Frame, ...] = ()
+    withheld: bool = False  # The job would not have printed the message, so that is left empty.
+    reaction: Literal["timeout", "echo"] | None = None  # What a withheld message showed of a peer.
 
 
 # An exception, then what it was raised from or during.
@@ -220,6 +223,12 @@ class Process(Record, frozen=True):
         """Grows with any progress that it makes."""
         return self.marks + (self.ring.moves if self.ring else 0)
 
+    @property
+    def calls_made(self) -> int:
+        """Grows only when the process itself does something."""
+        channels = self.ring.channels if self.ring else ()
+        return self.marks + sum(channel.entered for channel in channels)
+
 
 class Fault(Record, frozen=True):
     """Something that ends a process: a signal that the handler saw, an uncaught exception, or just its exit."""
@@ -230,6 +239,8 @@ class Fault(Record, frozen=True):
     rank: Rank | None = None  # Its own, or the one that answers for it.
     child: bool = False
     minor: bool = False  # A healthy job may have such faults, so this one starts no incident.
+    helper: bool = False  # A minor one: the crash of a process that is no rank. The job may well outlive it.
+    calls_made: Count = 0  # For a helper: by its rank, until then.
     late: bool = False  # It came after the capture.
     stalled_s: float = 0.0  # Since any rank of the node last entered anything.
     signal: str = ""

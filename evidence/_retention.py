@@ -1,10 +1,15 @@
-"""How much a job may store. Its first incident is the one that explains the rest, so that always stays."""
+"""How much one run of a job may store. It never touches what another run has left in the same folder.
+
+Past a cap an incident becomes `summary-NNN`, which keeps its verdict and its text report. The first incident with a
+fault explains the rest, so that stays whole, as do the very first and the newest.
+"""
 
 import contextlib
 import shutil
+from dataclasses import dataclass
 from pathlib import Path
 
-from flightrec.evidence._incident import VERDICT, numbered
+from flightrec.evidence._incident import REPORT, VERDICT, is_its_file
 
 
 def size_of(folder: Path) -> int:
@@ -13,24 +18,61 @@ def size_of(folder: Path) -> int:
     return 0
 
 
-def _is_healthy(folder: Path) -> bool:
-    with contextlib.suppress(OSError), (folder / VERDICT).open("rb") as verdict:
-        return b'"kind": "healthy"' in verdict.read(64)
-    return False
+@dataclass(eq=False)
+class _Stored:
+    folder: Path
+    is_a_fault: bool
+    size: int = 0
+
+    def look_again(self) -> None:
+        """It may have grown, or have turned out to be a pause."""
+        pause = self.folder.with_name(self.folder.name.replace("incident", "pause"))
+        if not self.folder.exists() and pause.exists():
+            self.folder, self.is_a_fault = pause, False
+        self.size = size_of(self.folder)
 
 
-def prune(job_folder: Path, most: int, most_bytes: int, newest: Path) -> list[Path]:
-    """Removes captures of a healthy job and pauses, then incidents, the oldest first, and returns those."""
-    pauses, incidents = numbered(job_folder, "pause"), numbered(job_folder, "incident")
-    sizes = {folder: size_of(folder) for folder in (*pauses, *incidents)}
-    if len(sizes) <= most and sum(sizes.values()) <= most_bytes:
-        return []
-    faults, removed = [folder for folder in incidents if not _is_healthy(folder)], []
-    kept = {*incidents[:1], *faults[:1], newest}
-    for folder in (*(folder for folder in incidents if folder not in faults), *pauses, *faults):
-        if folder not in kept and (len(sizes) > most or sum(sizes.values()) > most_bytes):
-            with contextlib.suppress(OSError):  # Hidden first, so that nobody finds half of it.
-                shutil.rmtree(folder.rename(folder.with_name(f".{folder.name}")), ignore_errors=True)
-                removed.append(folder)
-                del sizes[folder]
-    return removed
+class Retention:
+    def __init__(self, most: int, most_bytes: int) -> None:
+        self._most = most
+        self._most_bytes = most_bytes
+        self._whole: list[_Stored] = []  # Oldest first, as are the summaries.
+        self._summaries: list[_Stored] = []
+
+    def add(self, folder: Path, *, is_a_fault: bool) -> list[Path]:
+        """Takes in the newest incident, and makes room. Returns the summaries that others have become."""
+        self._whole.append(_Stored(folder, is_a_fault))
+        for stored in self._whole:
+            stored.look_again()
+        faults = [stored for stored in self._whole if stored.is_a_fault]
+        kept = [self._whole[0], self._whole[-1], *faults[:1]]
+        self._drop_harmless_summaries()
+        summaries = []
+        for stored in sorted(self._whole, key=lambda stored: stored.is_a_fault):
+            if stored not in kept and (len(self._whole) > self._most or self._is_too_large()):
+                with contextlib.suppress(OSError):
+                    summaries.append(self._summarise(stored))
+        return summaries
+
+    def _is_too_large(self) -> bool:
+        return sum(stored.size for stored in (*self._whole, *self._summaries)) > self._most_bytes
+
+    def _summarise(self, stored: _Stored) -> Path:
+        self._whole.remove(stored)
+        number = stored.folder.name.rpartition("-")[2]
+        # Renamed first, so that nobody finds half of an incident.
+        stored.folder = stored.folder.rename(stored.folder.with_name(f"summary-{number}"))
+        for file in stored.folder.iterdir():
+            if is_its_file(file) and file.name not in (VERDICT, REPORT):
+                file.unlink()
+        stored.size = size_of(stored.folder)
+        self._summaries.append(stored)
+        return stored.folder
+
+    def _drop_harmless_summaries(self) -> None:
+        """Only for size, and only those of a healthy job or a pause: a job may ask for a capture at every step."""
+        for stored in [stored for stored in self._summaries if not stored.is_a_fault]:
+            if not self._is_too_large():
+                return
+            shutil.rmtree(stored.folder, ignore_errors=True)
+            self._summaries.remove(stored)

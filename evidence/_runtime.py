@@ -5,16 +5,18 @@ It holds the rings, the daemons' sockets and a few small files, and goes when th
 
 import contextlib
 import fcntl
+import math
 import os
 import secrets
 import shutil
 import time
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal, get_args
 
 import msgspec
 import psutil
+
+from flightrec.evidence._kept_files import KeptFiles
 
 Daemon = Literal["agent", "collector"]
 OnHang = Literal["report", "kill"]
@@ -24,7 +26,9 @@ Fact = Literal["elected", "killed", "reached"]
 
 SECRET_VARIABLE = "FLIGHTREC_SECRET"
 ON_INCIDENT_S = 30.0
+COLLECTOR_SOCKET = "collector.sock"
 
+_ROLES = get_args(Role)
 _STARTING_S = 60
 
 
@@ -91,6 +95,8 @@ class Job(msgspec.Struct, frozen=True):
     metrics: tuple[str, int] | None = None
     most_incidents: int = 20
     most_bytes: int = 1 << 30
+    ras: bool = False  # NCCL's RAS may be asked at each capture of a stall.
+    out_is_fleeting: bool = False  # It is inside a container, and goes with that.
 
     @property
     def out_folder(self) -> Path:
@@ -101,50 +107,76 @@ class Job(msgspec.Struct, frozen=True):
         return self.out_folder / self.name
 
 
-@dataclass(frozen=True)
 class Runtime:
-    path: Path
+    """The folder can be emptied under a live job, so a process that is known to live is never missed for its file."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._files = KeptFiles(path)
+        self._members: dict[Pid, str] = {}  # With their roles, as last seen.
+        self._daemons: dict[Daemon, Pid | None] = {}
 
     @property
     def address(self) -> str:
-        return f"ipc://{self.path}/collector.sock"
+        return f"ipc://{self.path}/{COLLECTOR_SOCKET}"
 
     @property
     def place(self) -> str:
         return self.path.name.rpartition("-")[0]
 
+    def names(self) -> list[str]:
+        return self._files.names()
+
+    def mend(self, also: tuple[str, ...] = ()) -> list[str]:
+        """Puts back the files that this process answers for, and returns the names that it found.
+
+        From now on it `also` answers for the empty files whose names end so.
+        """
+        names = self.names()
+        for name in names:
+            if name.endswith(also):
+                self._files.keep_empty(name)
+        self._files.put_back(names)
+        return names
+
     def job(self) -> Job:
-        return msgspec.json.decode((self.path / "job.json").read_bytes(), type=Job)
+        return msgspec.json.decode(self._files.read("job.json"), type=Job)
 
     def describe(self, job: Job, secret: str) -> None:
-        self._write("node", secrets.token_hex(8).encode())
-        self._write("secret", os.fsencode(secret))
-        self._write("job.json", msgspec.json.encode(job))
+        self._files.write("node", secrets.token_hex(8).encode())
+        self._files.write("secret", os.fsencode(secret))
+        self._files.write("job.json", msgspec.json.encode(job))
 
     def node(self) -> str:
-        return (self.path / "node").read_text()
+        return self._files.read("node").decode()
 
     def secret(self) -> str:
         """The user's own, or empty."""
-        return os.fsdecode((self.path / "secret").read_bytes())
+        return os.fsdecode(self._files.read("secret"))
 
     def members(self, *roles: Role) -> list[Pid]:
         """Dead or alive. A wrapper's role becomes its outcome once its command has ended."""
-        try:
-            names = [name.rpartition(".") for name in sorted(os.listdir(self.path))]
-        except OSError:
-            return []
-        return [Pid.of_file(process) for process, _, role in names if role in roles]
+        listed = {}
+        for name in sorted(self.names()):
+            role = name.rpartition(".")[2]
+            if role in _ROLES:
+                listed[Pid.of_file(name)] = role
+        for member, role in self._members.items():
+            if member not in listed and member.alive():
+                listed[member] = role
+        self._members = listed
+        return [member for member, role in listed.items() if role in roles]
 
     def admit(self, process: Pid, role: Role) -> None:
-        """An empty file, so that a full disk is unlikely to refuse it."""
-        self._member(process, role).touch(0o600)
+        self._files.write(_member(process, role), b"")
 
     def retire(self, wrapper: Pid, outcome: Literal["finished", "failed"]) -> None:
-        self._member(wrapper, "wrapper").rename(self._member(wrapper, outcome))
+        self._files.release(_member(wrapper, "wrapper"))
+        (self.path / _member(wrapper, "wrapper")).rename(self.path / _member(wrapper, outcome))
 
     def forget(self, task: Pid) -> None:
-        self._member(task, "task").unlink(missing_ok=True)
+        self._files.release(_member(task, "task"))
+        (self.path / _member(task, "task")).unlink(missing_ok=True)
 
     def ended(self) -> bool:
         """Whether the job is over on this node. While a wrapper lives it says so itself, with the outcome."""
@@ -152,7 +184,7 @@ class Runtime:
 
     def is_deserted(self) -> bool:
         """Whether no wrapper is left to clean up, either."""
-        return not any(member.alive() for member in self.members(*get_args(Role)))
+        return not any(member.alive() for member in self.members(*_ROLES))
 
     def is_wrapped(self) -> bool:
         return bool(self.members("wrapper", "finished", "failed"))
@@ -163,14 +195,11 @@ class Runtime:
 
     def claim(self, daemon: Daemon) -> bool:
         """Makes this process the node's one such daemon, until it ends. False if there is another."""
-        lock = os.open(self.path / f"{daemon}.lock", os.O_WRONLY | os.O_CREAT, 0o600)
         for _ in range(10):  # Somebody may only be looking whether it is held.
-            with contextlib.suppress(BlockingIOError):
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if self._files.lock(f"{daemon}.lock"):
                 self.register(daemon, os.getpid())
                 return True
             time.sleep(0.02)
-        os.close(lock)
         return False
 
     def in_use(self) -> bool:
@@ -185,15 +214,21 @@ class Runtime:
             return True
 
     def register(self, daemon: Daemon, pid: int) -> None:
-        process = Pid.of(pid)
-        self._write(f"{daemon}.pid", b"%d %d" % (process.pid, process.started))
+        process = self._daemons[daemon] = Pid.of(pid)
+        self._files.write(f"{daemon}.pid", b"%d %d" % (process.pid, process.started), keep=pid == os.getpid())
+
+    def unregister(self, daemon: Daemon) -> None:
+        """The file is emptied and not removed, because a missing one may only have been lost."""
+        self._daemons[daemon] = None
+        with contextlib.suppress(OSError):
+            self._files.write(f"{daemon}.pid", b"")
 
     def registered(self, daemon: Daemon) -> Pid | None:
         """The daemon, dead or alive, unless it has not started or has left in good order."""
-        try:
-            return Pid(*map(int, (self.path / f"{daemon}.pid").read_bytes().split()))
-        except OSError:
-            return None
+        with contextlib.suppress(OSError):
+            words = (self.path / f"{daemon}.pid").read_bytes().split()
+            self._daemons[daemon] = Pid(*map(int, words)) if words else None
+        return self._daemons.get(daemon)
 
     def daemon(self, daemon: Daemon) -> Pid | None:
         """The daemon, if it is alive."""
@@ -204,19 +239,26 @@ class Runtime:
         (self.path / fact).touch(0o600)
 
     def unmark(self, fact: Fact) -> None:
+        self._files.release(fact)
         (self.path / fact).unlink(missing_ok=True)
 
     def marked(self, fact: Fact) -> bool:
         return (self.path / fact).exists()
 
+    def note_sigusr1(self) -> None:
+        """A process other than the agent has had that signal."""
+        with contextlib.suppress(OSError):
+            self._files.write("sigusr1", repr(time.monotonic()).encode(), keep=False)
+
+    def others_signalled_at(self) -> float:
+        try:
+            return float((self.path / "sigusr1").read_bytes())
+        except (OSError, ValueError):
+            return -math.inf
+
     def remove(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)
 
-    def _member(self, process: Pid, role: Role) -> Path:
-        return self.path / f"{process.pid}-{process.started}.{role}"
 
-    def _write(self, name: str, content: bytes) -> None:
-        draft = self.path / f".{name}.{os.getpid()}"
-        draft.touch(0o600)
-        draft.write_bytes(content)
-        draft.replace(self.path / name)
+def _member(process: Pid, role: Role) -> str:
+    return f"{process.pid}-{process.started}.{role}"

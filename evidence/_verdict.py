@@ -42,6 +42,7 @@ class Waiting(msgspec.Struct, frozen=True, omit_defaults=True):
     waits_for: tuple[int, ...]
     site: Site | None
     replica: str | None = None
+    waits_for_replica: str | None = None  # Then `waits_for` counts within it.
 
 
 class StackClass(msgspec.Struct, frozen=True, omit_defaults=True):

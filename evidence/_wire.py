@@ -23,6 +23,7 @@ from flightrec.evidence._runtime import Job
 from flightrec.evidence._verdict import Verdict
 
 MAX_MESSAGE_BYTES = 64 << 20
+GRACE_S = 120.0  # For so long after the job is told to end, nothing is held or traced, and its work is its last.
 
 # rings: nothing else. samples: /proc and py-spy too, so still no pause. stall: native stacks too, unless
 # the job turns out to be progressing. all: native stacks in any case.
@@ -116,7 +117,7 @@ class Stopping(Record, frozen=True, tag=True):
 
 
 class CaptureWanted(Record, frozen=True, tag=True):
-    """Agent to collector, on SIGUSR1."""
+    """Agent to collector, on SIGUSR1 or `flightrec.dump()`."""
 
 
 class TakeCapture(Record, frozen=True, tag=True):
@@ -128,6 +129,12 @@ class TakeCapture(Record, frozen=True, tag=True):
     depth: Depth
     alone: bool = False  # The job has no ranks and no other node, so it may be one plain process.
     at_s: float | None = None  # On the job's clock. Every node gives its calls' ages as of then.
+    ras: bool = False  # Ask NCCL's RAS too.
+
+    @property
+    def is_asked_for(self) -> bool:
+        """By a person or by the job. Only such a capture has to find out whether there is a stall at all."""
+        return self.patience_s > 0
 
 
 class NodeCapture(Record, frozen=True, tag=True):
@@ -164,6 +171,7 @@ class Collect(Record, frozen=True, tag=True):
     """`flightrec collect` to collector."""
 
     with_capture: bool = False
+    ras: bool = False
 
 
 class Collected(Record, frozen=True, tag=True):

@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from flightrec.evidence._masking import masked
 from flightrec.evidence._ranges import name_ranks
 from flightrec.evidence._records import Capture, Course, Process
 from flightrec.readers import _dump_set, _flight_recorder, _ras
@@ -59,7 +60,7 @@ class Reading:
             self.skipped, self._facts, self._dumps, self._polls, self._logs = [], Facts(), [], [], 0
             self._read_all({name: path for name, path in named.items() if name not in stale})
         self.skipped += (f"{name} is of an earlier attempt or job than the rest" for name in sorted(stale))
-        return self._capture()
+        return masked(self._capture())
 
     def _read_all(self, files: dict[str, Path]) -> None:
         for name, path in files.items():

@@ -9,11 +9,13 @@ from flightrec.reports._lines import inert
 
 
 def reports_of(job: str, verdict: Verdict, capture: Capture) -> dict[str, str]:
-    reports = {REPORT: full_report(job, verdict, capture)}
-    try:
-        reports[PAGE] = html(job, verdict, capture)
-    except Exception as error:  # The evidence matters more than its page.
-        say(inert(f"warning: cannot make {PAGE}: {error!r}"))
+    """It never raises, because the evidence matters more than its reports."""
+    reports = {REPORT: f"flightrec: {verdict.kind.upper()}. {inert(verdict.summary)}\n"}
+    for name, render in ((REPORT, full_report), (PAGE, html)):
+        try:
+            reports[name] = render(job, verdict, capture)
+        except Exception as error:
+            say(inert(f"warning: cannot make {name}: {error!r}"))
     return reports
 
 

@@ -81,7 +81,9 @@ def _chain_once(chain: Sequence[Raised], shown: set[object]) -> Iterator[str]:
 
 def _chain(chain: Sequence[Raised]) -> Iterator[str]:
     for depth, raised in enumerate(chain):
-        first, *rest = raised.message.splitlines() or [""]
+        first, *rest = raised.message.splitlines() or [
+            "(the job does not print its message)" if raised.withheld else ""
+        ]
         yield f"    {'after ' if depth else ''}{raised.name}: {first}"
         yield from (f"      | {line}" for line in rest)
         own = user_frames(raised.frames)

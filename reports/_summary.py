@@ -15,6 +15,7 @@ STATES = {
     "provisional": "Provisional: a first long pause looks just like this. If the job moves on, it is no incident.",
     "resolved": "Resolved: the job has moved on since.",
 }
+FLEETING = "These files will go when this container does. To keep them, give --out a folder that is mounted."
 _MOST_WAITS = 3
 _MOST_STACKS = 2
 _MOST_NOTES = 3
@@ -23,10 +24,17 @@ _MOST_STEPS = 2
 _WIDEST_SOURCE = 70
 
 
-def summary(verdict: Verdict, report: Path | None) -> Iterator[Line]:
-    yield from conclusion(verdict, whole=False)
+def summary(verdict: Verdict, report: Path | None, *, fleeting: bool = False) -> list[Line]:
+    """`fleeting`: the report will not outlast the job, so nothing is left for it to tell."""
+    try:
+        lines = list(conclusion(verdict, whole=fleeting))
+    except Exception as error:  # The answer matters more than its details.
+        lines = [headline(verdict), [(f"  The rest cannot be shown: {error!r}", "dim")]]
     if report is not None:
-        yield [("  Report: ", "bold"), (str(report), "")]
+        lines.append([("  Report: ", "bold"), (str(report), "")])
+    if report is not None and fleeting:
+        lines.append([(f"  {FLEETING}", "yellow")])
+    return lines
 
 
 def headline(verdict: Verdict) -> Line:
@@ -106,7 +114,7 @@ def _equal_stacks(verdict: Verdict) -> Iterator[tuple[str, tuple[Frame, ...]]]:
 
 def waiting_line(waiting: Waiting, stalled_s: float) -> str:
     subject = sentence(who(waiting.ranks, waiting.replica, "has", "have"))
-    whom = f" for {name_ranks(waiting.waits_for)}" if waiting.waits_for else ""
+    whom = f" for {who(waiting.waits_for, waiting.waits_for_replica)}" if waiting.waits_for else ""
     site = f" ({place(waiting.site)} in {waiting.site.function})" if waiting.site else ""
     call = waiting.op if waiting.backend in ("setup", "") else f'{waiting.op} #{waiting.seq} of group "{waiting.group}"'
     return f"{subject} waited{f' {stalled_s:.0f} s' * (stalled_s > 0)}{whom} in {call}{site}."

@@ -5,6 +5,7 @@ from dataclasses import replace
 from flightrec.analysis._casualty import Casualty
 from flightrec.analysis._echoes import nature_of_exception
 from flightrec.analysis._finding import Behaviour, Finding
+from flightrec.analysis._helper_crashes import waits_for_dead_helper
 from flightrec.analysis._scene import Scene
 from flightrec.analysis._wording import who_waits
 from flightrec.evidence._ranges import name_ranks, sentence
@@ -70,6 +71,29 @@ def hidden_exception(scene: Scene, hang: Finding) -> Finding | None:
         cause="hidden-exception",
         summary=f"{finding.summary} Its clean-up is blocked{blocked}, so the job hangs.",
         evidence=(note, *finding.evidence),
+        next_steps=(*finding.next_steps, step),
+    )
+
+
+def dead_helper(scene: Scene, hang: Finding) -> Finding | None:
+    """A helper's crash, where its rank still waits for it and that is why the job stands."""
+    if hang.kind != "hang" or hang.cause in DISAGREEMENTS:
+        return None
+    found: dict[int, Casualty] = {}
+    for casualty in scene.helper_crashes:
+        rank = None if casualty.fault.rank is None else scene.ranks.get(casualty.fault.rank)
+        if rank is None or (hang.culprits and rank.number not in hang.culprits):
+            continue
+        if waits_for_dead_helper(rank, casualty.fault, casualty.process):
+            found[rank.number] = casualty
+    if not found:
+        return None
+    finding = blame(scene, list(found.values()))
+    where = scene.ranks[next(iter(found))].where
+    step = f"Give the wait{where} a timeout, or use `concurrent.futures`, which notices that a worker has died."
+    return replace(
+        finding,
+        summary=f"{finding.summary} Its rank still waits for it{where}, so the job hangs.",
         next_steps=(*finding.next_steps, step),
     )
 

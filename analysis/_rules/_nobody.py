@@ -119,4 +119,10 @@ def undecided(scene: Scene) -> Finding:
     members = "Every member" + " that these files show" * (scene.capture.course is not None)
     summary = f"{who}. {members} has entered, so none is blamed."
     step = "Check the network and the devices (NCCL_DEBUG=INFO, dmesg), and that every rank passes the same sizes."
+    course = scene.capture.course
+    if course is not None and course.dumps and all(wait.channel.group.backend == "gloo" for wait in waits):
+        # Gloo's dumps are taken on request, and one of a job that is moving may fall in the middle of a call.
+        summary = f"{who}. {members} has entered. Cannot tell whether that call is stuck, or only under way."
+        again = "Dump the job again in a few seconds. If that call is still open, check the network."
+        return Finding("unknown", summary, "low", kind="unknown", next_steps=(again,))
     return Finding("stuck-in-collective", summary, "medium", next_steps=(step,))

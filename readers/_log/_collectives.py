@@ -2,6 +2,7 @@
 
 import re
 
+from flightrec.evidence._masking import masked_start
 from flightrec.evidence._records import Raised
 from flightrec.readers._calls import op_named
 from flightrec.readers._limits import MOST_RANKS
@@ -78,7 +79,9 @@ class Collectives:
             self._timeout(line, header, None)
         elif (ended := _WITH_EXCEPTION.search(text)) and "Watchdog caught" not in text:
             name = "RuntimeError" if _BROKEN_DEVICE.search(text) else "torch.distributed.DistBackendError"
-            facts.add(Death(line, line.who, exceptions=(Raised(name, ended["what"][:500]),)), ("ended", line.who))
+            facts.add(
+                Death(line, line.who, exceptions=(Raised(name, masked_start(ended["what"], 500)),)), ("ended", line.who)
+            )
         elif "watchdog got stuck" in text or "Heartbeat monitor timed out" in text:
             facts.remark(line)
             facts.add(StuckWatchdog(line, line.who._replace(rank=line.who.rank or int(header["rank"]))))
@@ -148,7 +151,7 @@ class Collectives:
         if "NCCL WARN" in line.text and (warning := _WARNING.search(line.text)):
             who = line.who._replace(host=warning["host"], pid=int(warning["pid"]))
             if _BROKEN_DEVICE.search(warning["what"]) and "peer" not in warning["what"]:
-                raised = Raised("an NCCL error", warning["what"][:300])
+                raised = Raised("an NCCL error", masked_start(warning["what"], 300))
                 death = Death(
                     line, who, exceptions=(raised,), certain=False, steps_before=self._facts.steps_in[line.stream]
                 )

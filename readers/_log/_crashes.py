@@ -3,6 +3,7 @@
 import re
 import signal
 
+from flightrec.evidence._masking import masked_end, masked_start
 from flightrec.evidence._records import Frame
 from flightrec.readers._log._facts import Death, Facts
 from flightrec.readers._log._lines import Line, Who
@@ -74,7 +75,7 @@ class Crashes:
             death = self._death(line, who, signal_named(int(caught["number"] or caught["mpi"])))
             self._goes_on(line, death)
         elif tag and _FATAL.search(text):
-            self._death(line, who, "SIGABRT").words.append(text[-300:])
+            self._death(line, who, "SIGABRT").words.append(masked_end(text, 300))
         elif tag and "UCX" in text and "ERROR" in text:
             self._facts.remark(line)
         elif "*** SIG" in text and (abseil := _ABSEIL.search(text)):
@@ -88,7 +89,7 @@ class Crashes:
             self._death(line, who, name) if fresh else None
             self._listing[line.who] = ""
         elif "terminate called" in text and _TERMINATE.search(text):
-            self._death(line, who, "SIGABRT").words.append(text[-200:])
+            self._death(line, who, "SIGABRT").words.append(masked_end(text, 200))
         else:
             return False
         return True
@@ -105,7 +106,7 @@ class Crashes:
         if death.address is None and (address := _ADDRESS.search(text)):
             death.address = int(address["hex"] or "0", 16)
         elif "what():" in text:
-            death.words[1:] = [text.strip()[:600]]
+            death.words[1:] = [masked_start(text.strip(), 600)]
         elif "most recent call first" in text and "Exception raised" not in text:
             own = "Current thread" in text or "Stack (" in text
             self._listing[line.who] = "python" if own and all(frame.native for frame in death.frames) else ""

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from flightrec.evidence._masking import masked_start
 from flightrec.evidence._records import Quote
 
 _LONGEST_QUOTE = 320
@@ -76,7 +77,7 @@ class Line:
         return int(match[1]) - 1 if (match := _REPEATED.search(self.text)) else 0
 
     def quote(self, rank: int | None = None) -> Quote:
-        text = self.text.strip()
+        text = masked_start(self.text.strip(), _LONGEST_QUOTE + 1)
         return Quote(self.who.file, self.number, text[:_LONGEST_QUOTE] + "…" * (len(text) > _LONGEST_QUOTE), rank)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from flightrec.evidence._masking import masked_start
 from flightrec.evidence._records import Frame, Raised
 from flightrec.readers._log._facts import Death, Ending, Facts
 from flightrec.readers._log._lines import Line, Who
@@ -116,13 +117,18 @@ class Tracebacks:
                 match = _ANY_EXCEPTION.match(text)
         if match is None:
             if after_frame and block.frames:
-                block.frames[-1], block.seen_at = replace(block.frames[-1], source=text.strip()[:200]), line.order
+                block.frames[-1], block.seen_at = (
+                    replace(block.frames[-1], source=masked_start(text.strip(), 200)),
+                    line.order,
+                )
             return after_frame
         block.unfinished -= 1
         if not block.unfinished:
             del self._open[line.who]
         self._end(
-            line, block, Raised(match["name"], (match["message"] or "").strip()[:2000], tuple(reversed(block.frames)))
+            line,
+            block,
+            Raised(match["name"], masked_start((match["message"] or "").strip(), 2000), tuple(reversed(block.frames))),
         )
         return True
 
@@ -141,12 +147,15 @@ class Tracebacks:
             last is not None and line.order - at < 8 and _GOES_ON.match(text) and len(last.exceptions[0].message) < 2000
         ):
             raised = last.exceptions[0]
-            last.exceptions = (replace(raised, message=f"{raised.message}\n{text.strip()[:500]}"), *last.exceptions[1:])
+            last.exceptions = (
+                replace(raised, message=f"{raised.message}\n{masked_start(text.strip(), 500)}"),
+                *last.exceptions[1:],
+            )
         elif "Error" in text and (match := _EXCEPTION.match(text)) and _BY_ITSELF.match(text.strip()[:600]):
             self._end(
                 line,
                 _Block(line.who, line.order, headless=True),
-                Raised(match["name"], (match["message"] or "")[:2000]),
+                Raised(match["name"], masked_start(match["message"] or "", 2000)),
             )
         else:
             return False

@@ -71,7 +71,7 @@ def _culprits(verdict: Verdict) -> list[Node]:
     for same in alike.values():
         first, members = same[0], {(each.replica, each.rank) for each in same}
         waits = [waiting for waiting in verdict.waiting if members & _members(waiting)]
-        awaits: set[_Who] = {(waiting.replica, rank) for waiting in waits for rank in waiting.waits_for}
+        awaits: set[_Who] = {(waiting.waits_for_replica, rank) for waiting in waits for rank in waiting.waits_for}
         lines = _short(first.doing), _short(place(first.site) if first.site else "")
         nodes.append(Node(members, _title(members, first.replica), lines, "culprit", awaits))
     return nodes
@@ -84,7 +84,7 @@ def _waiters(verdict: Verdict) -> list[Node]:
     for waiting in verdict.waiting:
         if members := _members(waiting) - drawn:
             drawn |= members
-            awaits: set[_Who] = {(waiting.replica, rank) for rank in waiting.waits_for}
+            awaits: set[_Who] = {(waiting.waits_for_replica, rank) for rank in waiting.waits_for}
             call = waiting.op + (f" #{waiting.seq}" if waiting.seq and waiting.backend != "setup" else "")
             group = f"group {waiting.group}" if waiting.group not in ("", "default") else ""
             where = ", ".join(filter(None, (place(waiting.site) if waiting.site else "", group)))
