@@ -3,8 +3,11 @@
 1. The rings and /proc.
 2. py-spy on every rank and child, several times, to tell stuck from slow.
    Where it is forbidden, a process gives its own stacks.
-3. The ranks' native stacks: a snapshot, else pystack, else gdb.
+3. The ranks' native stacks: a snapshot, else gdb.
 4. After the verdict: the children's native stacks, and gdb on the suspects.
+
+None of that disturbs a system call. pystack stops every thread, so it is only for a process that is about to die, or
+for a capture that somebody has asked for and that no snapshot can serve.
 """
 
 import time
@@ -21,12 +24,14 @@ from flightrec.agent._gpus import Look
 from flightrec.agent._kin import Kin
 from flightrec.agent._nvml import Nvml
 from flightrec.agent._raising import dead_threads, raising
+from flightrec.agent._secrets import secrets_of
 from flightrec.agent._sources import Sources
 from flightrec.agent._stall import Stall
 from flightrec.agent._tools._base import Runner, Tool
 from flightrec.agent._tools._gdb import Gdb
 from flightrec.agent._tools._pyspy import PySpy
 from flightrec.agent._tools._pystack import PyStack
+from flightrec.evidence._masking import masked
 from flightrec.evidence._records import Activity, LateStacks, Process, ProcessId, Supplement
 from flightrec.evidence._runtime import Runtime
 from flightrec.evidence._wire import NodeCapture, NodeSupplement, TakeCapture, TakeSupplement
@@ -68,8 +73,13 @@ class Capturer:
 
     def capture(self, request: TakeCapture, dying: Collection[ProcessId]) -> NodeCapture:
         """`dying` are held by their crash handlers, and their stacks are taken apart. More may join."""
+        secrets = secrets_of(process.id.pid for process in self.census.recorded_ranks())
+        return masked(self._capture(request, dying, secrets), secrets)
+
+    def _capture(self, request: TakeCapture, dying: Collection[ProcessId], secrets: set[str]) -> NodeCapture:
+        """Adds the secrets of the processes that it finds."""
         # Crowding the CPUs lengthens each rank's pause, and shortens the whole. In a crash only the whole matters.
-        findings = Findings(self.runner, 2 if dying else 1)
+        findings = Findings(self.runner, 2 if dying else 1, secrets)
         if request.depth == "rings":
             ranks = self.census.recorded_ranks(history=True)
             return NodeCapture(request.request, tuple(map(findings.added_to, ranks)), request.stalled_s)
@@ -81,17 +91,15 @@ class Capturer:
             stall.watch(request.patience_s)
         started = time.monotonic()
         before = self.census.everyone(alone=request.alone)
+        secrets |= secrets_of(process.id.pid for process in before)
         usage = {process.id: (_procfs.usage(process.id.pid), _procfs.sleeps(process.id.pid)) for process in before}
         exact = request.depth != "samples"
         # Settling holds a rank's GIL for 50 ms or more, which neither a mere sample nor a job that moves must pay.
         settle = exact and not (request.patience_s and not stall.seconds() and not dying)
-        on_gpus = (
-            Look(
-                self.runtime, self.nvml, [p for p in before if p.rank is not None and p.id not in dying], ras=not dying
-            )
-            if exact
-            else None
-        )
+        on_gpus = None
+        if exact:
+            living = [p for p in before if p.rank is not None and p.id not in dying]
+            on_gpus = Look(self.runtime, self.nvml, living, ras=request.ras and not dying)
         if settle:
             self.census.ask_for_exact_completion(dying)
         for sample in range(samples):
@@ -111,30 +119,35 @@ class Capturer:
             on_gpus.wait()
         if request.depth == "all" or (request.depth == "stall" and stalled_s):
             ranks = [p for p in processes if p.rank is not None or p.distributed]
-            self._trace(findings, findings.snapshot(p.id for p in ranks if p.id not in dying))
+            self._take_native(findings, [p.id for p in ranks if p.id not in dying], may_stop=request.is_asked_for)
         answer = NodeCapture(request.request, tuple(map(findings.added_to, processes)), stalled_s)
         return on_gpus.added_to(answer) if on_gpus else answer
 
     def supplement(self, request: TakeSupplement) -> NodeSupplement:
-        findings = Findings(self.runner)
+        secrets = secrets_of(process.pid for process in (*request.children, *request.suspects))
+        findings = Findings(self.runner, secrets=secrets)
         here = {process.id for process in self.census.everyone(alone=True)}
         children, suspects = ([p for p in wanted if p in here] for wanted in (request.children, request.suspects))
         findings.gather(self.tools.debugger, suspects)
-        self._trace(findings, findings.snapshot(children))
-        return NodeSupplement(request.request, Supplement(tuple(map(findings.of, {*children, *suspects}))))
+        self._take_native(findings, children, may_stop=False)
+        supplement = Supplement(tuple(map(findings.of, {*children, *suspects})))
+        return NodeSupplement(request.request, masked(supplement, secrets))
 
-    def dying(self, process: ProcessId) -> LateStacks:
-        """Before anything else, since its hold may be short. It is held anyway, and pystack knows source lines."""
-        findings = Findings(self.runner)
+    def dying(self, process: ProcessId, *, may_survive: bool = False) -> LateStacks:
+        """Before anything else, since its hold may be short. pystack comes first, because it knows source lines."""
+        findings = Findings(self.runner, secrets=secrets_of([process.pid]))
         findings.gather(self.tools.sampler, [process])
-        self._trace(findings, [process])
+        left = [process] if may_survive else findings.gather(self.tools.tracer, [process])
+        self._take_native(findings, left, may_stop=False)
         if not findings.has_native(process):
             findings.ask(self.runtime, [process], held=True)
         return findings.of(process)
 
-    def _trace(self, findings: Findings, processes: Sequence[ProcessId]) -> None:
-        failed = findings.gather(self.tools.tracer, processes)
-        findings.gather(self.tools.debugger, (process for process in failed if process not in findings.forbidden))
+    def _take_native(self, findings: Findings, processes: Sequence[ProcessId], *, may_stop: bool) -> None:
+        left = findings.snapshot(findings.allowed(processes))
+        if may_stop:
+            left = findings.gather(self.tools.tracer, findings.allowed(left))
+        findings.gather(self.tools.debugger, findings.allowed(left))
 
 
 def _with_exceptions(process: Process, runtime: Runtime, sources: Sources) -> Process:

@@ -5,6 +5,7 @@ import operator
 import os
 import time
 from collections.abc import Container, Iterable
+from pathlib import Path
 
 import psutil
 from msgspec.structs import replace
@@ -16,6 +17,8 @@ from flightrec.evidence._runtime import Pid, Runtime
 from flightrec.hooks import _layout as layout
 from flightrec.hooks import _names
 
+_LEFT_BEHIND = (_names.DEAD_THREADS, _names.TRACER_NAMED)
+_CLEAR_EVERY_S = 10.0
 _MOVES = operator.itemgetter(layout.H_CALLS, layout.H_COMPLETIONS, layout.H_MARKS, layout.H_PHASE_NS, layout.H_EXITING)
 
 
@@ -27,6 +30,7 @@ class Census:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._seen: set[str] = set()
+        self._cleared_at = 0.0
         self._all_lived = False  # At the last look.
         # Replaced, never changed in place: a capture reads it from another thread.
         self._readers: tuple[RingReader, ...] = ()
@@ -35,8 +39,10 @@ class Census:
     def refresh(self, *, keep_dead: bool, attempt: int) -> None:
         """Takes in new rings. The dead are kept as evidence until a later launch shows them to be history."""
         readers = list(self._readers)
-        names = os.listdir(self._runtime.path)
-        self._clear_away(name for name in names if name.endswith(_names.DEAD_THREADS))
+        names = self._runtime.names()
+        if time.monotonic() - self._cleared_at > _CLEAR_EVERY_S:
+            self._cleared_at = time.monotonic()
+            self._clear_away(name for name in names if name.endswith(_LEFT_BEHIND))
         for name in sorted({name for name in names if name.endswith(_names.RING)} - self._seen):
             self._seen.add(name)
             with contextlib.suppress(*DAMAGE):
@@ -49,6 +55,17 @@ class Census:
             self._seen.discard(reader.path.name)
         self._ancestors = {r.id: self._ancestors.get(r.id) or _procfs.ancestors_of(r.id.pid) for r in readers}
         self._readers = tuple(readers)
+
+    def link_lost_rings(self, names: Container[str]) -> None:
+        """A ring whose file was removed lives on in its rank. An agent that takes this one's place finds it there."""
+        for reader in self._readers:
+            if reader.path.name in names:
+                continue
+            with contextlib.suppress(OSError):
+                for descriptor in Path(f"/proc/{reader.id.pid}/fd").iterdir():
+                    if reader.is_open_as(descriptor):
+                        reader.path.symlink_to(descriptor)
+                        break
 
     def recorded_ranks(self, *, history: bool = False, as_of_s: float | None = None) -> list[Process]:
         now_ns = time.monotonic_ns() if as_of_s is None else round(as_of_s * 1e9)

@@ -1,6 +1,5 @@
 """The dumps that faulthandler leaves in the runtime folder, where the compiled handler is missing."""
 
-import os
 import re
 import signal
 from collections.abc import Iterator
@@ -31,7 +30,7 @@ class Dump:
 
 def dumps_of_the_dead(runtime: Runtime) -> Iterator[Dump]:
     """Removes the file of every process that has ended, and gives those that hold a crash."""
-    for path in [runtime.path / name for name in os.listdir(runtime.path) if name.endswith(FAULTHANDLER_DUMP)]:
+    for path in [runtime.path / name for name in runtime.names() if name.endswith(FAULTHANDLER_DUMP)]:
         pid = Pid.of_file(path.name)
         if not pid.alive():
             text = path.read_text(errors="replace")

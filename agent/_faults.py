@@ -8,22 +8,22 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Literal
+from typing import Literal, Protocol
 
 from msgspec.structs import replace
 
+from flightrec.agent._fault_details import FaultDetails, without_details
 from flightrec.agent._faulthandler import Dump, dumps_of_the_dead
 from flightrec.agent._inbox import DumpWanted, Hello, Inbox, Letter, Reaped, Signalled, SignalReport, Uncaught
 from flightrec.agent._procfs import mapped_file, thread_name
 from flightrec.agent._roster import Roster
 from flightrec.agent._sources import Sources
 from flightrec.agent._watched import Watched
-from flightrec.evidence._records import Fault, LateStacks, Process, ProcessId, RunState
+from flightrec.evidence._records import Fault, LateStacks, Process, ProcessId
 from flightrec.evidence._runtime import Job, Runtime
-from flightrec.evidence._wire import Faulted, Stopping
+from flightrec.evidence._wire import GRACE_S, Faulted, Stopping
 
 _GLANCE_HOLDS_S = 5.0  # How long after a glance a death may still be put down to it.
-_GRACE_S = 120.0  # For so long after the job is told to end, nothing is held or traced.
 _FATAL = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGKILL)
 _REASONS: dict[tuple[int, int], str] = {
     (signal.SIGSEGV, 1): "address not mapped",
@@ -35,6 +35,10 @@ _REASONS: dict[tuple[int, int], str] = {
     (signal.SIGILL, 1): "illegal instruction",
     (signal.SIGILL, 2): "illegal instruction",
 }
+
+
+class Look(Protocol):
+    def __call__(self, process: ProcessId, *, may_survive: bool) -> LateStacks: ...
 
 
 @dataclasses.dataclass
@@ -55,7 +59,7 @@ class Faults:
         job: Job,
         inbox: Inbox,
         roster: Roster,
-        look: Callable[[ProcessId], LateStacks],
+        look: Look,
         wake: Callable[[], None],
     ) -> None:
         self._runtime = runtime
@@ -70,12 +74,22 @@ class Faults:
         self._glances: dict[int, _Glance] = {}
         self._stopping: tuple[float, int] | None = None  # Since when, and how many ranks had appeared by then.
         self._entered, self._entered_at = 0, time.monotonic()
+        self._details = FaultDetails()
         self.dump_wanted = False
+        self.has_lost_a_helper = False
         self.traced: set[ProcessId] = set()  # Dying, and captured already.
 
     @property
     def busy(self) -> bool:
         return bool(self._outbox or self._holds)
+
+    @property
+    def is_told_to_end(self) -> bool:
+        """Until the job has started anew, or has gone on working after its grace period."""
+        if self._stopping is None:
+            return False
+        since, newcomers = self._stopping
+        return self._entered_at < since + GRACE_S and newcomers == self._roster.newcomers
 
     def follow(self, ranks: list[Process]) -> None:
         self._roster.follow(ranks)
@@ -92,8 +106,7 @@ class Faults:
         self._count_the_dead(hurry=hurry)
         self.release([process for process, (_, until) in self._holds.items() if hurry or time.monotonic() > until])
         while self._outbox and self._outbox[0].done():
-            if (future := self._outbox.popleft()).exception() is None:
-                yield future.result()
+            yield self._outbox.popleft().result()
 
     def release(self, processes: Iterable[ProcessId] | None = None) -> None:
         for process in list(self._holds if processes is None else processes):
@@ -148,7 +161,7 @@ class Faults:
         if self._stopping is None:
             return False
         since, newcomers = self._stopping
-        return time.monotonic() - since < _GRACE_S and newcomers == self._roster.newcomers
+        return time.monotonic() - since < GRACE_S and newcomers == self._roster.newcomers
 
     def _uncaught(self, letter: Letter, message: Uncaught) -> bool:
         watched, owner = self._roster.identify(letter.pid, message.parent, message.started)
@@ -171,11 +184,11 @@ class Faults:
         earlier = self._glances.pop(letter.pid, None)
         if earlier and not earlier.survived and earlier.fault.thread == report.thread and _is_recent(earlier):
             fault, report = _with_signal(fault, earlier.report), dataclasses.replace(earlier.report, kind=report.kind)
-        wanted = report.kind != "note" and not fault.minor and self._job.hold_s > 0
-        stacks = self._workers.submit(self._look, fault.id) if wanted else None
+        wanted = report.kind != "note" and (fault.helper or not fault.minor) and self._job.hold_s > 0
+        stacks = self._workers.submit(self._look, fault.id, may_survive=report.kind != "dying") if wanted else None
         if report.kind == "dying":
             self._report(watched, owner, fault, stacks or (earlier.stacks if earlier else None))
-            if not fault.child:  # A child's death harms no peer, and its parent may be timing it.
+            if not fault.helper:  # A helper's death harms no peer, and its parent may be timing it.
                 return self._hold(letter, fault)
         else:
             self._glances[letter.pid] = _Glance(report, fault, stacks or (earlier.stacks if earlier else None), owner)
@@ -191,8 +204,8 @@ class Faults:
             watched, owner = self._roster.identify(dump.pid.pid, dump.parent, dump.pid.started)
         fault = replace(self._fault(watched, owner, "signal"), signal=_signal_name(dump.signal), thread=dump.pid.pid)
         note = "the compiled crash handler is missing, so faulthandler gave Python frames only, after its death"
-        found = LateStacks(fault.id, (Sources().stacks(dump.stacks, dump.pid.pid),), (note,))
-        self._report(watched, owner, fault, self._workers.submit(lambda: found))
+        found = self._workers.submit(lambda: LateStacks(fault.id, (Sources().stacks(dump.stacks, fault.id),), (note,)))
+        self._report(watched, owner, fault, found)
 
     def _died(self, watched: Watched) -> None:
         pid, status = watched.process.id.pid, watched.status
@@ -225,13 +238,18 @@ class Faults:
         now, process = watched.died_at or time.monotonic(), watched.process
         alone = owner is not None and not self._roster.has_ranks
         rank = 0 if alone else owner.process.rank if owner else None
+        child = owner is not None and owner is not watched
+        ending = self._is_stopping() or self._runtime.marked("killed")
+        helper = how == "signal" and not ending and (child or (rank is None and self._roster.is_bystander(watched)))
         return Fault(
             id=replace(process.id, attempt=owner.process.id.attempt if owner else process.id.attempt),
             how=how,
             at_s=round(now, 4),
             rank=rank,
-            child=owner is not None and owner is not watched,
-            minor=self._is_stopping() or self._runtime.marked("killed"),
+            child=child,
+            minor=ending or helper,
+            helper=helper,
+            calls_made=owner.process.calls_made if helper and owner else 0,
             stalled_s=round(max(0.0, now - self._entered_at), 1) if self._entered else 0.0,
             by_launcher=watched.told_to_end,
         )
@@ -244,31 +262,22 @@ class Faults:
 
     def _report(self, watched: Watched, owner: Watched | None, fault: Fault, stacks: Future[LateStacks] | None) -> None:
         watched.reported = True
+        self.has_lost_a_helper |= fault.helper
         if stacks is not None:
             self.traced.add(fault.id)
         rank, child_of = (None, owner.process.id) if fault.child and owner else (fault.rank, None)
         size, presumed = watched.process.world_size, watched.process.presumed
         process = Process(fault.id, "running", rank=rank, world_size=size, child_of=child_of, presumed=presumed)
 
-        def complete() -> Faulted:
-            """Off the agent's loop, because the job's files may be on a disk that hangs."""
-            sources, found = Sources(), stacks.result() if stacks else LateStacks(fault.id)
-            killed = fault.signal == "SIGKILL" or fault.how == "exception"
-            out_of_memory = watched.out_of_memory(fault.at_s) if killed and not fault.minor else ""
-            whole = replace(
-                fault,
-                exceptions=tuple(replace(e, frames=sources.frames(e.frames, fault.id.pid)) for e in fault.exceptions),
-                output=() if fault.minor else watched.last_output(),
-                out_of_memory=out_of_memory,
-                memory=watched.memory_trend(fault.at_s) if out_of_memory or fault.signal == "SIGKILL" else (),
-            )
-            state: RunState = "running" if watched.alive() else "exited"
-            return Faulted(whole, replace(process, state=state, stacks=found.stacks, notes=found.notes))
+        bare = Faulted(fault, process)
 
-        self._post(complete)
+        def complete() -> Faulted | Stopping:
+            try:
+                return self._details.add(bare, watched, stacks)
+            except Exception as error:  # That the process has failed matters more than how.
+                return without_details(bare, f"its fault could not be described: {error!r}")
 
-    def _post(self, make: Callable[[], Faulted | Stopping]) -> None:
-        self._outbox.append(self._workers.submit(make))
+        self._outbox.append(self._workers.submit(complete))
         self._outbox[-1].add_done_callback(lambda _: self._wake())
 
 

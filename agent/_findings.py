@@ -2,16 +2,16 @@
 
 import contextlib
 import os
-import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 
 from msgspec.structs import replace
 
-from flightrec.agent import _memory, _procfs, _tracing
+from flightrec.agent import _memory, _tracing
 from flightrec.agent._census import pid_of
 from flightrec.agent._sources import Sources
+from flightrec.agent._stop_safety import why_not_to_stop
 from flightrec.agent._tools import _itself, _snapshot
 from flightrec.agent._tools._base import Runner, Tool, ToolError
 from flightrec.evidence._records import LateStacks, Process, ProcessId, Stacks
@@ -22,11 +22,11 @@ _TIER_GRACE_S = 3.0
 
 
 class Findings:
-    def __init__(self, runner: Runner, per_cpu: int = 1) -> None:
+    def __init__(self, runner: Runner, per_cpu: int = 1, secrets: Collection[str] = ()) -> None:
         self._per_cpu = per_cpu
         self._runner = runner
-        self.sources = Sources()
-        self.forbidden: set[ProcessId] = set()  # To a tracer.
+        self.sources = Sources(secrets)
+        self._forbidden: set[ProcessId] = set()  # To a tracer.
         self._stacks: defaultdict[ProcessId, list[Stacks]] = defaultdict(list)
         self._notes: defaultdict[ProcessId, list[str]] = defaultdict(list)
 
@@ -52,8 +52,8 @@ class Findings:
                 reason = future.exception() if future.done() and not future.cancelled() else "out of time"
                 self._notes[process].append(f"{tool.name}: {reason}")
                 failed.append(process)
-                if tool.pauses and isinstance(reason, ToolError) and reason.forbidden:
-                    self.forbidden.add(process)
+                if tool.native and isinstance(reason, ToolError) and reason.forbidden:
+                    self._forbidden.add(process)
         return failed
 
     def snapshot(self, processes: Iterable[ProcessId]) -> list[ProcessId]:
@@ -68,8 +68,10 @@ class Findings:
         for process in living:
             if isinstance(result := found[process.pid], Stacks):
                 self._stacks[process].append(result)
-            elif not result.forbidden:  # The next tool says that.
-                self._notes[process].append(f"{_snapshot.NAME}: {result}")
+                continue
+            self._notes[process].append(f"{_snapshot.NAME}: {result}")
+            if result.forbidden:
+                self._forbidden.add(process)
         return [process for process in living if not isinstance(found[process.pid], Stacks)]
 
     def sample(self, tool: Tool, runtime: Runtime | None, processes: Iterable[ProcessId]) -> None:
@@ -86,27 +88,27 @@ class Findings:
         for process in able:
             self._stacks[process] += answers.get(process.pid, [])
 
+    def allowed(self, processes: Iterable[ProcessId]) -> list[ProcessId]:
+        """Those that the kernel has not refused to a tracer. It would refuse the next one too."""
+        return [process for process in processes if process not in self._forbidden]
+
     def has_native(self, process: ProcessId) -> bool:
         return any(look.native for look in self._stacks[process])
 
     def of(self, process: ProcessId) -> LateStacks:
-        stacks = tuple(self.sources.stacks(stacks, process.pid) for stacks in self._stacks[process])
+        stacks = tuple(self.sources.stacks(stacks, process) for stacks in self._stacks[process])
         return LateStacks(process, stacks, tuple(dict.fromkeys(self._notes[process])))
 
     def added_to(self, process: Process) -> Process:
         found, ring = self.of(process.id), process.ring
         if ring is not None:
-            ring = replace(ring, stacks=tuple(self.sources.frames(s, process.id.pid) for s in ring.stacks))
+            ring = replace(ring, stacks=tuple(self.sources.frames(s, process.id) for s in ring.stacks))
         return replace(process, ring=ring, stacks=found.stacks, notes=process.notes + found.notes)
 
     def _look(self, tool: Tool, process: ProcessId) -> Stacks:
-        # A tracer stops the threads one by one, and would hold the rest while it waits for this one.
-        if tool.pauses and all(_in_disk_wait(process.pid, pause) for pause in (0, 0.05, 0.05)):
-            raise ToolError("skipped: a thread is in uninterruptible I/O, where it cannot be paused")
-        with _tracing.turn(process.pid) if tool.pauses else contextlib.nullcontext():
+        if not tool.pauses:
             return self._runner.run(tool, process.pid)
-
-
-def _in_disk_wait(pid: int, after_s: float) -> bool:
-    time.sleep(after_s)
-    return any(thread.state == "disk-wait" for thread in _procfs.thread_states(pid))
+        if reason := why_not_to_stop(process.pid):
+            raise ToolError(f"skipped: {reason}")
+        with _tracing.turn(process.pid):
+            return self._runner.run(tool, process.pid)

@@ -24,7 +24,7 @@ class Look:
     """It runs beside the samples, and must end before any tracer: RAS reports a paused rank as unresponsive."""
 
     def __init__(self, runtime: Runtime | None, nvml: Nvml, ranks: Sequence[Process], *, ras: bool) -> None:
-        """In a crash there is no `ras`: it would only wait for the rank that is held."""
+        """`ras` is only for somebody who has said so: RAS runs in the job's process, and a query can crash it."""
         pool, address = ThreadPoolExecutor(3), _ras.address_of(ranks) if ras else None
         on_nccl = [
             rank.id.pid for rank in ranks if rank.ring and any(c.group.backend == "nccl" for c in rank.ring.channels)

@@ -1,7 +1,6 @@
 """What the job's own processes tell the agent, over a socket in the runtime folder."""
 
 import contextlib
-import os
 import selectors
 import socket
 import struct
@@ -97,6 +96,14 @@ class Inbox:
         self._selector = selectors.EpollSelector()
         self._selector.register(listener, selectors.EVENT_READ)
 
+    def listen_on(self, listener: socket.socket) -> None:
+        """In place of one whose file has been removed."""
+        self._selector.unregister(self._listener)
+        self._listener.close()
+        self._listener = listener
+        self._listener.setblocking(False)
+        self._selector.register(listener, selectors.EVENT_READ)
+
     def fileno(self) -> int:
         return self._selector.fileno()
 
@@ -120,8 +127,6 @@ class Inbox:
                 link.close()
                 continue
             pid = _CREDENTIALS.unpack(link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))[0]
-            with contextlib.suppress(OSError):  # The handler names this pid as its tracer.
-                link.send(struct.pack("i", os.getpid()), socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
             yield Letter(pid, message, link)
 
 

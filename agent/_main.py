@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from flightrec.agent import _solo
 from flightrec.agent._activity import Activity
 from flightrec.agent._capture import Capturer, Toolbox
+from flightrec.agent._capture_signal import CaptureSignal
 from flightrec.agent._census import Census
 from flightrec.agent._faults import Faults
 from flightrec.agent._finder import Finder
@@ -40,11 +41,13 @@ from flightrec.evidence._wire import (
     TakeSupplement,
     Tell,
 )
+from flightrec.hooks._names import AGENT_SOCKET
 from flightrec.reports._lines import show
 
 _BEAT_S = 0.25
 _EXACT_AFTER_S = 5.0  # Under `--timeout auto`. Otherwise half the timeout.
 _LEAVING_S = 5.0
+_KEPT_BY_THE_AGENT = (".root", ".task", ".finished", ".failed", "reached", "killed")
 
 
 class Agent:
@@ -55,6 +58,7 @@ class Agent:
         self._node = runtime.node()
         self._census = Census(runtime)
         self._roster = Roster(runtime)
+        self._capture_signal = CaptureSignal(runtime)
         self._activity = Activity(self._census)
         self._uplink = Uplink(Finder(runtime, job, signals.wake))
         self._solo = _solo.Solo(job, self._uplink)
@@ -110,7 +114,11 @@ class Agent:
 
     def _turn(self, *, ended: bool) -> None:
         heard = self._wait(idle=not ended)
-        self._asked |= signal.SIGUSR1 in self._signals.received()
+        if signal.SIGUSR1 in self._signals.received():
+            self._capture_signal.receive()
+        self._asked |= self._capture_signal.is_an_order()
+        if not ended:
+            self._mend_the_folder()
         ranks = self._beat(ended=ended)
         self._asked, self._faults.dump_wanted = self._asked or self._faults.dump_wanted, False
         for message in (*heard, *self._uplink.received()):
@@ -121,6 +129,13 @@ class Agent:
             self._uplink.post(CaptureWanted())
         if not self._tasks and not ended:
             self._act_alone(ranks)
+
+    def _mend_the_folder(self) -> None:
+        with contextlib.suppress(OSError):
+            names = self._runtime.mend(also=_KEPT_BY_THE_AGENT)
+            if AGENT_SOCKET not in names:
+                self._inbox.listen_on(listen(self._runtime))
+            self._census.link_lost_rings(names)
 
     def _wait(self, *, idle: bool) -> list[Message]:
         """Until a round is due. Returns what the collector has sent meanwhile."""
@@ -148,7 +163,7 @@ class Agent:
             self._start(request, lambda: self._capturer.capture(request, self._faults.traced))
         elif self._solo.explained:
             self._faults.release()
-        elif self._solo.must_kill(self._stalled_s):
+        elif self._solo.must_kill(self._stalled_s) and not self._faults.is_told_to_end:
             say("ending the job on this node (--on-hang kill).")
             self._obey(Kill())
 
@@ -173,19 +188,22 @@ class Agent:
         self._send(beat, now)
         # With no wrapper, its last heartbeat is all that tells when a node's tasks ended.
         busy = self._faults.busy or not beat.wrapped or beat.activity is not None or self._asked
+        busy = busy or self._capture_signal.is_pending
         self._idling.round_made(now, position, ranks, busy=busy)
         return ranks
 
     def _heartbeat(self, ranks: list[Process], *, ended: bool) -> Heartbeat:
         pulse = self._uplink.pulse
         alone = all(rank.world_size == 1 for rank in ranks) and bool(ranks or not (pulse and pulse.has_ranks))
+        # Under `auto` a job of one process is watched only in case it waits for a helper that has crashed.
+        watched = self._job.timeout_s is not None or self._faults.has_lost_a_helper
         return Heartbeat(
             node=self._node,
             host=socket.gethostname(),
             job=self._job,
             ranks=tuple(ranks),
             unrecorded=self._unrecorded,
-            activity=self._activity.count() if alone and self._job.timeout_s is not None and not ended else None,
+            activity=self._activity.count() if alone and watched and not ended else None,
             reached=self._runtime.marked("reached"),
             dropped=self._inbox.dropped + self._uplink.dropped,
             roll_called=bool(pulse and pulse.roll_called),
@@ -204,7 +222,7 @@ class Agent:
                 self._start(later, lambda: self._capturer.supplement(later))
             case Release():
                 self._faults.release(message.processes)
-            case Kill() if not self._runtime.ended():
+            case Kill() if not self._runtime.ended() and not self._faults.is_told_to_end:
                 self._runtime.mark("killed")
                 self._faults.release()
                 kill_job(self._census, meanwhile=lambda: self._beat(ended=False))

@@ -5,6 +5,7 @@ import ipaddress
 import os
 import platform
 import struct
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from flightrec.agent import _tracing
 from flightrec.evidence._records import RunState, ThreadState
 from flightrec.evidence._runtime import Pid, stat_fields
 
+_PARENT, _FLAGS, _STARTED = 1, 6, 19  # Among `stat_fields`.
+_FORKED_WITHOUT_EXEC = 0x40
 _IPV4_IN_IPV6 = bytes(10) + b"\xff\xff"
 _STATES: dict[str, RunState] = {
     "R": "running",
@@ -29,14 +32,15 @@ _SYSCALLS = {
         0: "read", 1: "write", 7: "poll", 17: "pread", 18: "pwrite", 19: "readv", 20: "writev",
         23: "select", 34: "pause", 35: "nanosleep", 42: "connect", 43: "accept", 44: "sendto",
         45: "recvfrom", 46: "sendmsg", 47: "recvmsg", 61: "wait4", 72: "fcntl", 73: "flock", 74: "fsync",
-        202: "futex", 230: "clock_nanosleep", 232: "epoll_wait", 247: "waitid", 257: "openat",
-        270: "pselect", 271: "ppoll", 281: "epoll_pwait", 288: "accept4",
+        202: "futex", 219: "restart_syscall", 230: "clock_nanosleep", 232: "epoll_wait", 247: "waitid",
+        257: "openat", 270: "pselect", 271: "ppoll", 281: "epoll_pwait", 288: "accept4",
     },
     "aarch64": {
         22: "epoll_pwait", 25: "fcntl", 32: "flock", 56: "openat", 63: "read", 64: "write", 65: "readv",
         66: "writev", 67: "pread", 68: "pwrite", 72: "pselect", 73: "ppoll", 82: "fsync", 95: "waitid",
-        98: "futex", 101: "nanosleep", 115: "clock_nanosleep", 202: "accept", 203: "connect",
-        206: "sendto", 207: "recvfrom", 211: "sendmsg", 212: "recvmsg", 242: "accept4", 260: "wait4",
+        98: "futex", 101: "nanosleep", 115: "clock_nanosleep", 128: "restart_syscall", 202: "accept",
+        203: "connect", 206: "sendto", 207: "recvfrom", 211: "sendmsg", 212: "recvmsg", 242: "accept4",
+        260: "wait4",
     },
 }.get(platform.machine(), {})  # fmt: skip
 _ON_A_DESCRIPTOR = {
@@ -71,6 +75,23 @@ def ancestors_of(pid: int) -> list[int]:
         while (pid := int(stat_fields(pid)[1])) and pid not in ancestors:
             ancestors.append(pid)
     return ancestors
+
+
+def program_started_at(process: Pid) -> float:
+    """On the clock that files are stamped by. A forked process runs what an ancestor loaded."""
+    started = process.started
+    try:
+        fields = stat_fields(process.pid) if process.alive() else None
+        while fields is not None and int(fields[_FLAGS]) & _FORKED_WITHOUT_EXEC:
+            fields = stat_fields(int(fields[_PARENT]))
+            started = int(fields[_STARTED])
+    except OSError:
+        fields = None
+    if fields is None:  # Its ancestry is no longer known. The agent is as old as the job.
+        started = min(started, Pid.of(os.getpid()).started)
+    booted_at = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+    # The start is rounded down to a tick, and no program has read a file by the end of that tick.
+    return booted_at + (started + 1) / os.sysconf("SC_CLK_TCK")
 
 
 def namespaces(pid: int) -> tuple[str, ...]:

@@ -1,23 +1,28 @@
-"""Exceptions that a process has outlived so far, as its hooks wrote them down."""
+"""Exceptions as the hooks gave them, made fit to be stored."""
 
-import ast
 import time
 from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
+from flightrec.agent._exception_fate import Fate, fate_in_caller, fate_in_clean_up, may_silence
 from flightrec.agent._sources import Sources
-from flightrec.evidence._records import Chain, DeadThread, ProcessId
+from flightrec.analysis._echoes import nature_of_exception
+from flightrec.evidence._frames import user_frames
+from flightrec.evidence._masking import mask
+from flightrec.evidence._records import Chain, DeadThread, Frame, ProcessId, Raised
 from flightrec.evidence._runtime import Runtime
 from flightrec.hooks._names import DEAD_THREADS, RAISING
 
 _T = TypeVar("_T")
 
+_LONGEST_MESSAGE = 2000
+
 
 class _InFlight(msgspec.Struct):
-    file: str  # With the line, where the frame that has it for now has got to.
-    line: int
+    way_up: tuple[Frame, ...]  # The frame that has it for now, then that one's callers.
+    types: tuple[str, ...]
     chain: Chain
 
 
@@ -28,19 +33,62 @@ class _Death(msgspec.Struct):
 
 
 def raising(runtime: Runtime, process: ProcessId, sources: Sources) -> tuple[Chain, ...]:
-    """Those that will go on up. One that an `except` is dealing with is the job's own business."""
-    return tuple(
-        _with_source(each.chain, process, sources)
-        for each in _written(runtime, process, RAISING, list[_InFlight])
-        if is_clean_up(b"\n".join(sources.lines(each.file, process.pid)), each.line)
-    )
+    """Those that will go on up. One that the job can still recover from is its own business."""
+    chains = []
+    for each in _written(runtime, process, RAISING, list[_InFlight]):
+        fate = _fate(each, process, sources)
+        if fate is Fate.PRINTED:
+            chains.append(fit_to_store(each.chain, process, sources))
+        elif fate is Fate.SILENCED:
+            silenced = tuple(replace(raised, withheld=True) for raised in each.chain)
+            chains.append(fit_to_store(silenced, process, sources))
+    return tuple(chains)
 
 
 def dead_threads(runtime: Runtime, process: ProcessId, sources: Sources) -> tuple[DeadThread, ...]:
     return tuple(
-        DeadThread(each.name, round(time.monotonic() - each.at_s, 1), _with_source(each.chain, process, sources))
+        DeadThread(each.name, round(time.monotonic() - each.at_s, 1), fit_to_store(each.chain, process, sources))
         for each in _written(runtime, process, DEAD_THREADS, list[_Death])
     )
+
+
+def fit_to_store(chain: Chain, process: ProcessId, sources: Sources) -> Chain:
+    """With source lines, and with only those messages that the job would print, masked."""
+    stored = []
+    for raised in chain:
+        frames = sources.frames(raised.frames, process)
+        if raised.withheld:
+            stored.append(_without_its_message(replace(raised, frames=frames)))
+        else:
+            stored.append(replace(raised, frames=frames, message=_shortened(mask(raised.message, sources.secrets))))
+    return tuple(stored)
+
+
+def _without_its_message(raised: Raised) -> Raised:
+    """A rank that hides the backend's error behind one of its own is still only reacting to a peer."""
+    reaction = nature_of_exception(replace(raised, withheld=False))
+    return replace(raised, message="", reaction=reaction)
+
+
+def _shortened(message: str) -> str:
+    half = _LONGEST_MESSAGE // 2
+    return message if len(message) <= _LONGEST_MESSAGE else f"{message[:half]} … {message[-half:]}"
+
+
+def _fate(exception: _InFlight, process: ProcessId, sources: Sources) -> Fate:
+    holder, *callers = exception.way_up
+    fate = fate_in_clean_up(sources.text(holder.file, process), holder.line, exception.types)
+    own = user_frames(exception.way_up)
+    for caller in dict.fromkeys(callers):
+        if fate is Fate.HANDLED:
+            break
+        source = b"" if caller.file.startswith("<") else sources.text(caller.file, process)
+        if caller in own:
+            fate = max(fate, fate_in_caller(source, caller.line, exception.types))
+        # Launchers and frameworks catch everything in order to report it, so their handlers are no recovery.
+        elif may_silence(source, caller.line):
+            fate = Fate.SILENCED
+    return fate
 
 
 def _written(runtime: Runtime, process: ProcessId, suffix: str, kind: type[list[_T]]) -> list[_T]:
@@ -48,34 +96,3 @@ def _written(runtime: Runtime, process: ProcessId, suffix: str, kind: type[list[
         return msgspec.json.decode((runtime.path / f"{process.pid}-{process.started}{suffix}").read_bytes(), type=kind)
     except (OSError, ValueError, msgspec.MsgspecError):
         return []
-
-
-def _with_source(chain: Chain, process: ProcessId, sources: Sources) -> Chain:
-    return tuple(replace(raised, frames=sources.frames(raised.frames, process.pid)) for raised in chain)
-
-
-def is_clean_up(source: bytes, line: int) -> bool:
-    """Whether a line is in a `finally`, leaves a `with`, or is in an `except` that ends by raising or exiting."""
-    try:
-        tree = ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError):
-        return False
-    blocks: list[tuple[int, bool]] = []
-    for node in ast.walk(tree):
-        if isinstance(node, ast.ExceptHandler) and _spans(node.body, line):
-            blocks.append((node.lineno, _gives_up(node.body[-1])))
-        elif isinstance(node, ast.With | ast.AsyncWith) and node.lineno <= line < node.body[0].lineno:
-            blocks.append((node.lineno, True))
-        elif (final := getattr(node, "finalbody", None)) and _spans(final, line):
-            blocks.append((final[0].lineno - 1, True))
-    # A `with` or a `finally` inside an `except` that recovers is part of the recovery.
-    return bool(blocks) and all(goes_on for _, goes_on in blocks)
-
-
-def _spans(body: list[ast.stmt], line: int) -> bool:
-    return body[0].lineno <= line <= (body[-1].end_lineno or 0)
-
-
-def _gives_up(last: ast.stmt) -> bool:
-    call = last.value if isinstance(last, ast.Expr) else None
-    return isinstance(last, ast.Raise) or (isinstance(call, ast.Call) and ast.unparse(call.func).endswith("exit"))

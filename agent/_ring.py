@@ -10,6 +10,7 @@ from typing import Literal, TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from flightrec.evidence._masking import mask
 from flightrec.evidence._records import Call, Channel, ChannelKind, Frame, Group, Operands, Process, ProcessId, Ring
 from flightrec.hooks import _layout as layout
 
@@ -50,6 +51,14 @@ class RingReader:
             header[layout.H_ATTEMPT], socket.gethostname(), header[layout.H_PID], header[layout.H_STARTED]
         )
 
+    def is_open_as(self, descriptor: Path) -> bool:
+        try:
+            # By name first, because `stat` on another of the job's files could hang.
+            is_named_so = os.readlink(descriptor).startswith(str(self.path))
+            return is_named_so and os.path.samestat(descriptor.stat(), os.fstat(self._file.fileno()))
+        except OSError:
+            return False
+
     def header(self) -> Sequence[int]:
         return self._words(0, layout.HEADER_WORDS)
 
@@ -65,7 +74,7 @@ class RingReader:
                 process,
                 step=known(header[layout.H_STEP]),
                 marks=header[layout.H_MARKS],
-                phase=self._text(header[layout.H_PHASE], str) if header[layout.H_PHASE] else "",
+                phase=mask(self._text(header[layout.H_PHASE], str)) if header[layout.H_PHASE] else "",
                 phase_limit_s=header[layout.H_PHASE_LIMIT_MS] / 1000 or None,
                 phase_age_s=_age(header[layout.H_PHASE_NS]) or 0.0,
             )

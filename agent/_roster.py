@@ -44,6 +44,14 @@ class Roster:
     def ranks(self) -> list[Watched]:
         return [watched for watched in self._watched.values() if watched.process.rank is not None]
 
+    def is_bystander(self, watched: Watched) -> bool:
+        """Whether a process with no rank runs beside a job that has formed, and is not its launcher."""
+        living = [rank for rank in self.ranks() if rank.died_at is None]
+        if not living or any(watched.process.id.pid in rank.ancestors for rank in living):
+            return False
+        # While the ranks are still joining, it may be one whose number is not known yet.
+        return all(_has_joined(rank.process) for rank in living)
+
     def watch(self, process: Process, parent: int | None = None) -> Watched:
         watched = self._watched.get(process.id.pid)
         if watched is None or watched.process.id.started != process.id.started:
@@ -133,6 +141,12 @@ class Roster:
     def _within_job(self, ancestors: list[int]) -> list[int]:
         ends = (at + (pid in self.tasks) for at, pid in enumerate(ancestors) if pid in self.wrappers | self.tasks)
         return ancestors[: next(ends, 0)]
+
+
+def _has_joined(process: Process) -> bool:
+    if process.ring is None:
+        return process.still_s is not None
+    return any(not channel.group.is_start_up for channel in process.ring.channels)
 
 
 def _process(pid: int, started: int, attempt: int = 0) -> Process:

@@ -4,9 +4,9 @@ import contextlib
 import shutil
 import socket
 import sys
-import threading
 from pathlib import Path
 
+from flightrec.agent._deadline import Deadline
 from flightrec.agent._uplink import Uplink
 from flightrec.analysis._alignment import align, current_ranks, phase_limit_s
 from flightrec.analysis._analyze import analyze
@@ -14,7 +14,7 @@ from flightrec.evidence import _incident
 from flightrec.evidence._daemon import now_text, say
 from flightrec.evidence._records import Capture, Missing, Process, with_faults
 from flightrec.evidence._runtime import Job
-from flightrec.evidence._verdict import Verdict
+from flightrec.evidence._verdict import State, Verdict
 from flightrec.evidence._wire import Depth, Faulted, NodeCapture, TakeCapture
 from flightrec.reports._files import reports_of
 from flightrec.reports._lines import inert, show
@@ -35,6 +35,7 @@ class Solo:
         self._entered: object = None
         self._filed: list[Faulted] = []
         self._stall_filed = self._crash_filed = self._waits = self._warned = False
+        self._deadline = Deadline(_SAVING_S)  # Whatever has cut the node off may have taken its file system too.
         self._part: Path | None = None  # Of a stall, which goes if the stall does.
 
     @property
@@ -65,7 +66,14 @@ class Solo:
             return None
         else:  # A node that waits for nobody may only be computing, so it gets no tracer.
             depth = "stall" if asked or align(current_ranks(ranks)[0]) else "samples"
-        return TakeCapture(REQUEST, stalled_s, 0.0, depth, alone=not ranks and not self._job.shared)
+        return TakeCapture(
+            REQUEST,
+            stalled_s,
+            0.0,
+            depth,
+            alone=not ranks and not self._job.shared,
+            ras=self._job.ras and depth == "stall",
+        )
 
     def file(self, answer: NodeCapture, *, asked: bool) -> None:
         faults, uplink = self._faults(), self._uplink
@@ -82,19 +90,23 @@ class Solo:
             devices=answer.devices,
         )
         capture = with_faults(capture, ((each.fault, each.process) for each in map(uplink.on_job_clock, faults)))
-        verdict = analyze(capture, "confirmed" if faults or self._job.timeout_s else "provisional")
         self._filed += faults
-        self._stall_filed, self._waits = bool(answer.stalled_s or faults), bool(verdict.waiting)
-        self._crash_filed |= any(not each.fault.child for each in faults)
+        self._stall_filed, self._waits = bool(answer.stalled_s or faults), False
+        self._crash_filed |= bool(faults)
         if not self._stall_filed and not asked:
             return
         self._discard()
-        folder = self._save(capture, verdict)
+        state: State = "confirmed" if faults or self._job.timeout_s else "provisional"
+        verdict, folder = self._analyse_and_save(_incident.Incident(self._job.name, state, (capture,)))
+        self._waits = bool(verdict.waiting)
         self._part = None if faults or asked else folder
         if faults or asked or verdict.waiting or verdict.culprits:
             merge = [(f"  This is one node's view. For the whole: `flightrec analyze {self._job.folder}`.", "yellow")]
             with contextlib.suppress(OSError):
-                show([*summary(verdict, _incident.report_in(folder)), merge], sys.stderr)
+                show(
+                    [*summary(verdict, _incident.report_in(folder), fleeting=self._job.out_is_fleeting), merge],
+                    sys.stderr,
+                )
 
     def must_kill(self, stalled_s: float) -> bool:
         """Later than a collector would, since it cannot see whether other nodes move."""
@@ -126,24 +138,21 @@ class Solo:
     def _discard(self) -> None:
         part, self._part = self._part, None
         if part is not None:
-            _within_deadline(threading.Thread(target=shutil.rmtree, args=(part, True), daemon=True))
+            with contextlib.suppress(TimeoutError):
+                self._deadline.call(lambda: shutil.rmtree(part, ignore_errors=True))
 
-    def _save(self, capture: Capture, verdict: Verdict) -> Path | None:
-        saved: list[Path] = []
+    def _analyse_and_save(self, incident: _incident.Incident) -> tuple[Verdict, Path | None]:
+        capture = incident.latest()
 
-        def save() -> None:
-            incident = _incident.Incident(self._job.name, verdict.state, (capture,))
-            report = reports_of(self._job.name, verdict, capture)
-            try:
-                saved.append(_incident.create(self._job.folder, incident, verdict, report, "part"))
-            except OSError as error:
-                say(inert(f"warning: cannot save this node's evidence in {self._job.out_folder}: {error.strerror}."))
+        def save() -> tuple[Verdict, Path]:
+            with _incident.saved_first(self._job.folder, incident):
+                verdict = analyze(capture, incident.state)
+                reports = reports_of(self._job.name, verdict, capture)
+                return verdict, _incident.create(self._job.folder, incident, verdict, reports, "part")
 
-        _within_deadline(threading.Thread(target=save, daemon=True))
-        return saved[0] if saved else None
-
-
-def _within_deadline(thread: threading.Thread) -> None:
-    """Whatever has cut the node off may have taken its file system too."""
-    thread.start()
-    thread.join(_SAVING_S)
+        try:
+            return self._deadline.call(save)
+        except OSError as error:
+            why = error.strerror or error
+            say(inert(f"warning: cannot save this node's evidence in {self._job.out_folder}: {why}."))
+            return analyze(capture, incident.state), None

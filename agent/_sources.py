@@ -3,15 +3,18 @@
 import os
 import re
 import stat
-import threading
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from flightrec import hooks
 from flightrec.agent import _procfs
-from flightrec.evidence._records import Frame, Stacks, ThreadStack
+from flightrec.agent._deadline import Deadline
+from flightrec.evidence._masking import masked_start
+from flightrec.evidence._records import Frame, ProcessId, Stacks, ThreadStack
+from flightrec.evidence._runtime import Pid
 from flightrec.hooks._names import STACKS_THREAD_NAME, THREAD_NAME
 
 _HOOKS = str(Path(hooks.__file__).parent) + os.sep
@@ -22,47 +25,76 @@ _LONGEST_LINE = 200
 _DEADLINE_S = 1.0
 
 
-class Sources:
-    def __init__(self) -> None:
-        self._files: dict[str, list[bytes]] = {}
-        self._stuck = False
+@dataclass(frozen=True)
+class _File:
+    lines: Sequence[bytes] = ()
+    changed_at: float = 0.0
 
-    def stacks(self, stacks: Stacks, pid: int) -> Stacks:
+
+class Sources:
+    def __init__(self, secrets: Collection[str] = ()) -> None:
+        self.secrets = secrets
+        self._files: dict[str, _File] = {}
+        self._quoted: dict[bytes, str] = {}
+        self._loaded_at: dict[ProcessId, float] = {}
+        self._deadline = Deadline(_DEADLINE_S)
+
+    def stacks(self, stacks: Stacks, process: ProcessId) -> Stacks:
         """The stacks with source lines, and without flightrec's own thread."""
         threads = [thread for thread in stacks.threads if not _is_ours(thread)]
-        return replace(stacks, threads=tuple(replace(t, frames=self.frames(t.frames, pid)) for t in threads))
+        return replace(stacks, threads=tuple(replace(t, frames=self.frames(t.frames, process)) for t in threads))
 
-    def frames(self, frames: Sequence[Frame], pid: int) -> tuple[Frame, ...]:
+    def frames(self, frames: Sequence[Frame], process: ProcessId) -> tuple[Frame, ...]:
         kept = (frame for frame in _below_our_handler(frames) if not frame.file.startswith(_HOOKS))
-        return tuple(self._with_source(frame, pid) for frame in kept)
+        return tuple(self._with_source(frame, process) for frame in kept)
 
-    def _with_source(self, frame: Frame, pid: int) -> Frame:
+    def text(self, path: str, process: ProcessId) -> bytes:
+        """Empty if the file cannot be read, or may not be the one that the process runs."""
+        file = self._file(path, process.pid)
+        return b"" if self._is_edited(file, process) else b"\n".join(file.lines)
+
+    def _with_source(self, frame: Frame, process: ProcessId) -> Frame:
         if frame.native or frame.file.startswith("<"):
             return frame
-        lines = self.lines(frame.file, pid)
-        if not 0 < frame.line <= len(lines):
+        file = self._file(frame.file, process.pid)
+        if self._is_edited(file, process):
+            return replace(frame, edited=True)
+        if not 0 < frame.line <= len(file.lines):
             return frame
-        return replace(frame, source=lines[frame.line - 1].decode(errors="replace").strip()[:_LONGEST_LINE])
+        line = file.lines[frame.line - 1]
+        if line not in self._quoted:
+            self._quoted[line] = masked_start(line.decode(errors="replace").strip(), _LONGEST_LINE, self.secrets)
+        return replace(frame, source=self._quoted[line])
 
-    def lines(self, file: str, pid: int) -> list[bytes]:
+    def _is_edited(self, file: _File, process: ProcessId) -> bool:
+        if process not in self._loaded_at:
+            self._loaded_at[process] = _procfs.program_started_at(Pid(process.pid, process.started))
+        return file.changed_at > self._loaded_at[process]
+
+    def _file(self, file: str, pid: int) -> _File:
         path = os.path.join(f"/proc/{pid}/cwd", file)
         if path == file and _procfs.has_another_root(pid):
             path = f"/proc/{pid}/root{file}"
-        if path not in self._files and not self._stuck:
-            # The job may be hung on the very file system that holds its source.
-            reader = threading.Thread(target=self._load, args=(path,), daemon=True)
-            reader.start()
-            reader.join(_DEADLINE_S)
-            self._stuck = reader.is_alive()
-        return self._files.get(path, [])
+        if path not in self._files:
+            try:
+                self._files[path] = self._deadline.call(lambda: _read(path))
+            except (OSError, ValueError):
+                self._files[path] = _File()
+        return self._files[path]
 
-    def _load(self, path: str) -> None:
-        try:
-            status = os.stat(path)
-            readable = stat.S_ISREG(status.st_mode) and status.st_size <= _LARGEST_FILE_BYTES
-            self._files[path] = Path(path).read_bytes().splitlines() if readable else []
-        except (OSError, ValueError):
-            self._files[path] = []
+
+def _read(path: str) -> _File:
+    status = os.stat(path)
+    if not stat.S_ISREG(status.st_mode) or status.st_size > _LARGEST_FILE_BYTES:
+        return _File()
+    lines = Path(path).read_bytes().splitlines()
+    # The time of the inode's change, because a copy or a rename can keep an old time of modification.
+    changes = [os.stat(path).st_ctime]
+    for place in (Path(path), *Path(path).parents):
+        is_the_kernels = place.parts[:2] == ("/", "proc") and len(place.parts) <= 4
+        if not is_the_kernels and place.is_symlink():  # It may have been pointed at another version.
+            changes.append(place.lstat().st_ctime)
+    return _File(lines, max(changes))
 
 
 def _below_our_handler(frames: Sequence[Frame]) -> Sequence[Frame]:

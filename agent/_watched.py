@@ -7,12 +7,13 @@ import stat
 import struct
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from flightrec.agent import _memory
 from flightrec.agent._census import pid_of
 from flightrec.agent._procfs import ancestors_of
+from flightrec.evidence._masking import mask
 from flightrec.evidence._records import Process
 from flightrec.evidence._runtime import stat_fields
 
@@ -101,15 +102,16 @@ class Watched:
             return f"its cgroup's count of out-of-memory kills rose from {recent[0]} to {now}"
         return ""
 
-    def last_output(self) -> tuple[str, ...]:
+    def last_output(self, secrets: Collection[str]) -> tuple[str, ...]:
         """What went to a pipe or a terminal cannot be read again."""
         try:
             if not self._stderr.startswith(b"/") or not stat.S_ISREG(os.stat(self._stderr).st_mode):
                 return ()
             with open(self._stderr, "rb") as file:
                 start = file.seek(max(0, file.seek(0, os.SEEK_END) - _OUTPUT_BYTES))
-                lines = file.read(_OUTPUT_BYTES).decode(errors="replace").splitlines()[1 if start else 0 :]
+                text = file.read(_OUTPUT_BYTES).decode(errors="replace")
         except OSError:
             return ()
+        lines = mask(text, secrets).splitlines()[1 if start else 0 :]
         lines = [line[:_LONGEST_LINE] for line in lines if line.strip() and not line.startswith("flightrec: ")]
         return tuple(lines[-_OUTPUT_LINES:])

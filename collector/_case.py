@@ -6,22 +6,21 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from flightrec.analysis import _failures
 from flightrec.analysis._alignment import Wait, align, current_ranks, entered, expected_ranks
-from flightrec.analysis._analyze import in_one_row
-from flightrec.analysis._echoes import nature_of_exception
-from flightrec.analysis._replicas import with_replicas
+from flightrec.analysis._analyze import judge
 from flightrec.evidence import _incident, _retention
 from flightrec.evidence._daemon import say
-from flightrec.evidence._errors import InputError
 from flightrec.evidence._incident import Incident, Part
 from flightrec.evidence._records import Capture, Fault, Group, Process, ProcessId
 from flightrec.evidence._runtime import Job
 from flightrec.evidence._verdict import State
+from flightrec.evidence._wire import GRACE_S
 from flightrec.reports._files import reports_of
 from flightrec.reports._lines import inert
 
-# A rank runs on for a moment after its worker has died, and a stopped job saves before it goes.
-_GOES_ON_AFTER_S = {"fault": 3.0, "stop": 120.0}
+# Peers run on for a moment after a rank has died, and a stopped job saves before it goes.
+_GOES_ON_AFTER_S = {"fault": 3.0, "stop": GRACE_S}
 _CERTAIN = ("wait-cycle", "collective-mismatch", "diverged", "mutex-deadlock", "duplicate-rank", "stuck-in-teardown")
 
 
@@ -33,13 +32,14 @@ class Case:
         self._judge()
         self.folder: Path | None = None
         self._full = False
+        self.was_interrupted = False
         self.saved = False  # Or tried to be.
         self._take_bearings()
 
     @classmethod
     def resume(cls, job: Job, ranks: Mapping[int, Process], now: float) -> "Case | None":
         """The job's latest incident, if it is about these very processes and has not been got over."""
-        with contextlib.suppress(OSError, InputError):
+        with contextlib.suppress(Exception):  # Whatever is wrong with that incident, the collector must go on.
             for folder in _incident.numbered(job.folder, "incident")[-1:]:
                 incident = _incident.load(folder)
                 case = cls(job, incident.latest(), incident.state, now)
@@ -52,7 +52,7 @@ class Case:
     @staticmethod
     def filed_faults(job: Job) -> set[tuple[ProcessId, str]]:
         """Those of the job's latest incident. An agent that did not hear of its filing tells them again."""
-        with contextlib.suppress(OSError, InputError):
+        with contextlib.suppress(Exception):  # Whatever is wrong with that incident, the collector must go on.
             for folder in _incident.numbered(job.folder, "incident")[-1:]:
                 return {(fault.id, fault.how) for fault in _incident.load(folder).latest().faults}
         return set()
@@ -70,6 +70,10 @@ class Case:
         verdict = self.verdict
         certain = verdict.kind == "crash" or verdict.cause in (*_CERTAIN, "phase-overran")
         return bool(verdict.waiting or verdict.culprits) or certain
+
+    @property
+    def is_unanalysed(self) -> bool:
+        return self.verdict.cause == _failures.CAUSE
 
     @property
     def blames_outside_a_phase(self) -> bool:
@@ -99,48 +103,45 @@ class Case:
     def has_faults(self) -> bool:
         return self.capture.trigger == "stop" or any(not fault.minor for fault in self.capture.faults)
 
-    @property
-    def only_a_child_died(self) -> bool:
-        """Then its rank may well carry on, and whatever comes next is another matter."""
-        serious = [fault for fault in self.capture.faults if not fault.minor]
-        return self.capture.trigger == "fault" and all(fault.child for fault in serious)
-
-    def concerns(self, fault: Fault, ranks: Mapping[int, Process], now: float) -> bool:
+    def concerns(self, fault: Fault, ranks: Mapping[int, Process]) -> bool:
         replicated = any(process.replica for process in self._ranks.values())
-        if (fault.id.attempt != self.verdict.attempt and not replicated) or self._has_regrouped(ranks):
-            return False
-        if fault.minor or not self.only_a_child_died or self.verdict.fault is None:
-            return True
-        if any(fault.rank == culprit.rank for culprit in self._numbered.culprits):
-            names_it = any(str(self.verdict.fault.pid) in raised.message for raised in fault.exceptions)
-            return names_it or now < self.not_before or not self.have_called(ranks)
-        return any(map(nature_of_exception, fault.exceptions)) and not self.have_called(ranks)
+        return (fault.id.attempt == self.verdict.attempt or replicated) and not self._has_regrouped(ranks)
 
     def add(self, part: Part, *, hurry: bool = False) -> None:
         if self._full:
             return
         self._incident = replace(self._incident, parts=(*self._incident.parts, part))
+        if self.folder is not None:
+            with contextlib.suppress(OSError):  # Saving the rest will say so.
+                _incident.add_evidence(self.folder, self._incident, hurry=hurry)
         self._judge()
         if isinstance(part, Capture):
             self._take_bearings()
         if self.saved:
             self.save(hurry=hurry)
 
-    def become(self, state: State) -> None:
+    def interrupt(self, now: float) -> None:
+        """The job has been told to end while it was stuck. What it does on its way out does not undo that."""
+        self.not_before = now + GRACE_S
+        self.was_interrupted = True
+        if self.verdict.state == "provisional":
+            self.become("confirmed", hurry=True)
+
+    def become(self, state: State, *, hurry: bool = False) -> None:
         self._incident = replace(self._incident, state=state)
         self._judge()
-        self.save()
+        self.save(hurry=hurry)
 
     def _judge(self) -> None:
-        self._numbered = in_one_row(self.capture, self._incident.state)
-        self.verdict = with_replicas(self._numbered, self.capture)
+        judgement = judge(self.capture, self._incident.state)
+        self.verdict, self._numbered = judgement.verdict, judgement.in_one_row
 
     def _take_bearings(self) -> None:
         """Notes where the ranks stand, and what would show that the job has moved on."""
         self._ranks, _ = current_ranks(self.capture.processes)
         involved = {rank for waiting in self._numbered.waiting for rank in (*waiting.ranks, *waiting.waits_for)}
         culprits = {culprit.rank for culprit in self._numbered.culprits if culprit.rank is not None}
-        self._involved = (culprits if self.only_a_child_died else involved | culprits) or set(self._ranks)
+        self._involved = involved | culprits or set(self._ranks)
         hung = self._ranks if self.verdict.kind == "hang" else {}  # A late arrival undoes no crash.
         # On a large job this takes a while, and the verdict need not wait for it.
         self._awaited = functools.cache(lambda: [w for w in align(hung) if w.absent and w.rank in involved])
@@ -164,14 +165,9 @@ class Case:
             else:
                 _incident.update(self.folder, *content, hurry=hurry)
             if not hurry:
-                self._make_room(self.folder)
+                self._full = _retention.size_of(self.folder) > self._job.most_bytes // 2
         except OSError as error:
             say(inert(f"warning: cannot save the incident in {self._job.out_folder}: {error.strerror}."))
-
-    def _make_room(self, folder: Path) -> None:
-        for removed in _retention.prune(self._job.folder, self._job.most_incidents, self._job.most_bytes, folder):
-            say(f"removed {removed.name}, to stay within --max-incidents and --max-size.")
-        self._full = _retention.size_of(folder) > self._job.most_bytes // 2
 
     def draft(self, parent: Path) -> Path:
         report = reports_of(self._job.name, self.verdict, self.capture)
@@ -202,6 +198,15 @@ class Case:
             return moved  # Alone, any activity counts.
         return self.have_called(ranks) or self._have_run(ranks)
 
+    def ended_in_it(self, ranks: Mapping[int, Process]) -> bool:
+        """Whether the ranks have ended with no further call, and those that others were held for never came."""
+        held = any(wait.channel.kind == "collective" for wait in self._awaited())
+        if not held or any(process.pooled for process in self._ranks.values()):
+            return False
+        return all(
+            rank in ranks and ranks[rank].calls_made == process.calls_made for rank, process in self._ranks.items()
+        )
+
     def _has_regrouped(self, ranks: Mapping[int, Process]) -> bool:
         """Whether those that are left work on in a group that was made since, as replicas do."""
         blamed = {culprit.rank for culprit in self._numbered.culprits}
@@ -218,7 +223,7 @@ class Case:
 
     def have_called(self, ranks: Mapping[int, Process]) -> bool:
         return all(
-            rank in ranks and rank in self._ranks and _calls(ranks[rank]) > _calls(self._ranks[rank])
+            rank in ranks and rank in self._ranks and ranks[rank].calls_made > self._ranks[rank].calls_made
             for rank in self._involved
         )
 
@@ -234,7 +239,3 @@ def _groups_in_use(process: Process, calls: int = 2) -> set[Group]:
     """The second call shows that the first came back."""
     channels = process.ring.channels if process.ring else ()
     return {channel.group for channel in channels if channel.entered >= calls}
-
-
-def _calls(process: Process) -> int:
-    return process.marks + sum(channel.entered for channel in (process.ring.channels if process.ring else ()))

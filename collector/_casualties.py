@@ -32,31 +32,37 @@ class Casualties:
     def __bool__(self) -> bool:
         return bool(self._serious or self._minor)
 
-    def promote_last_exception(self, now: float) -> None:
-        """A job with no ranks has failed. An exception just before that, in one of its programs, was no minor one."""
-        if self._minor and now - self._minor[-1][0] < _JUST_BEFORE_S:
-            faulted = self._minor[-1][1]
-            if faulted.fault.exceptions and not faulted.fault.child:
-                self._minor.pop()
-                self.add(replace(faulted, fault=replace(faulted.fault, minor=False)), now)
-
-    @property
-    def only_children(self) -> bool:
-        return all(faulted.fault.child for faulted in self._serious)
+    def promote_the_last(self, now: float) -> None:
+        """A job with no ranks has failed. A crash or an exception just before, in one of its programs, was why."""
+        for entry in reversed(self._minor):
+            at, faulted = entry
+            fault = faulted.fault
+            if (
+                now - at < _JUST_BEFORE_S
+                and not self._serious
+                and (fault.helper or (fault.exceptions and not fault.child))
+            ):
+                self._minor.remove(entry)
+                self.add(replace(faulted, fault=replace(fault, minor=False, helper=False)), now)
+                return
 
     def more_may_come(self, ranks: Mapping[int, Process], now: float) -> bool:
         """Ranks reach one bug at different times. Letting the first die at once would blame it alone."""
-        if self.since is None or now - self.since > self._linger_s or self.only_children:
+        if self.since is None or now - self.since > self._linger_s:
             return False
         known = {faulted.fault.rank or 0: faulted.process for faulted in self._serious} | dict(ranks)
         done = {faulted.fault.rank for faulted in (*self._serious, *(f for _, f in self._minor))}
         done |= {wait.rank for wait in align(ranks)} | {n for n, p in ranks.items() if p.state in ("exited", "stopped")}
         return not done.issuperset(expected_ranks(known))
 
-    def into(self, capture: Capture, now: float) -> tuple[Capture, tuple[ProcessId, ...]]:
-        """The capture with the faults and the dying processes' stacks, and the processes to release."""
-        taken = self._take(now)
-        return with_faults(capture, ((f.fault, f.process) for f in taken)), tuple(f.fault.id for f in taken)
+    def added_to(self, capture: Capture, now: float) -> Capture:
+        """The capture with the faults, and with the dying processes' stacks."""
+        pending = self._pending(now)
+        return with_faults(capture, ((f.fault, f.process) for f in pending)) if pending else capture
+
+    def clear(self, now: float) -> tuple[ProcessId, ...]:
+        """They are in an incident now. Returns the processes to release."""
+        return tuple(faulted.fault.id for faulted in self._take(now))
 
     def as_supplement(self, now: float) -> tuple[Supplement, tuple[ProcessId, ...]]:
         taken = self._take(now)
@@ -64,8 +70,13 @@ class Casualties:
         faults = tuple(replace(faulted.fault, late=True) for faulted in taken)
         return Supplement(stacks, faults), tuple(fault.id for fault in faults)
 
+    def _pending(self, now: float) -> list[Faulted]:
+        # A worker's crash may be felt only when its result is asked for, however much later that is.
+        minor = [faulted for at, faulted in self._minor if faulted.fault.helper or now - at < _MINOR_MATTERS_S]
+        return sorted(minor + self._serious, key=lambda faulted: faulted.fault.at_s)
+
     def _take(self, now: float) -> list[Faulted]:
-        taken = [faulted for at, faulted in self._minor if now - at < _MINOR_MATTERS_S] + self._serious
+        taken = self._pending(now)
         self._serious, self.since = [], None
         self._minor.clear()
-        return sorted(taken, key=lambda faulted: faulted.fault.at_s)
+        return taken

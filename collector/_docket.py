@@ -5,11 +5,13 @@ from collections.abc import Callable, Mapping
 from flightrec.collector._audience import Audience
 from flightrec.collector._case import Case
 from flightrec.evidence._records import Process
+from flightrec.evidence._runtime import Job
 from flightrec.reports._summary import headline, summary
 
 
 class Docket:
-    def __init__(self, audience: Audience, on_open: Callable[[Case], None]) -> None:
+    def __init__(self, job: Job, audience: Audience, on_open: Callable[[Case], None]) -> None:
+        self._job = job
         self._on_open = on_open
         self._audience = audience
         self.case: Case | None = None
@@ -23,7 +25,7 @@ class Docket:
 
     def show(self, case: Case) -> None:
         self.shown = self.shown or case is self.case
-        self._audience.print(summary(case.verdict, case.report))
+        self._audience.print(summary(case.verdict, case.report, fleeting=self._job.out_is_fleeting))
 
     def follow(self, ranks: Mapping[int, Process], now: float, *, moved: bool) -> None:
         if self.case is not None and self.case.is_past(ranks):
@@ -37,12 +39,12 @@ class Docket:
         if case is not None and case.verdict.state == "provisional":
             case.become("confirmed")
 
-    def end(self, *, finished: bool, remind: bool) -> None:
+    def end(self, *, finished: bool) -> None:
         """The job has ended; `finished` if by itself, and with status 0."""
         case = self.case
         if case is None:
             return
-        if finished:
+        if finished and not case.was_interrupted:
             self.resolve(case)
             return
         self.close()
@@ -51,8 +53,9 @@ class Docket:
             self.show(case)
         elif not self.shown and case.verdict.kind == "stopped":
             self.show(case)
-        elif remind and case.verdict.kind != "stopped":  # The launcher's last words have pushed it off the screen.
-            report = [[(f"  Report: {case.report}", "")]] if case.report else []
+        elif self._job.remind and case.verdict.kind != "stopped":
+            # The launcher's last words have pushed it off the screen.
+            report = [[(f"  Report: {case.report}", "")]] if case.report and not self._job.out_is_fleeting else []
             self._audience.print([headline(case.verdict), *report])
 
     def resolve(self, case: Case) -> None:

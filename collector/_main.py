@@ -1,7 +1,9 @@
 """The collector's loop: who is connected, what they are told, and when it is time to leave."""
 
+import contextlib
 import functools
 import secrets
+import signal
 import socket
 import time
 from collections.abc import Callable, Iterable
@@ -22,7 +24,7 @@ from flightrec.evidence._daemon import Signals, leave, say
 from flightrec.evidence._keys import keys_of
 from flightrec.evidence._link import Server
 from flightrec.evidence._ranges import name_ranks
-from flightrec.evidence._runtime import Job, Runtime
+from flightrec.evidence._runtime import COLLECTOR_SOCKET, Job, Runtime
 from flightrec.evidence._wire import (
     CaptureWanted,
     Collect,
@@ -35,12 +37,14 @@ from flightrec.evidence._wire import (
     NodeCapture,
     Pulse,
     Refusal,
+    Tell,
 )
 from flightrec.reports._files import prepare
 from flightrec.reports._lines import inert
 
 _PULSE_S = 1.0
 _LEAVING_S = 6.0
+_DISMISSING_S = 1.5
 _LINGER_S = 2.5  # For the other nodes to end too, after this one has.
 _ORPHANED_S = 30.0  # A collector with no node of its own leaves when every agent has been silent for so long.
 
@@ -66,6 +70,7 @@ class Collector:
         self._id = secrets.token_hex(8)
         self._clock_s = time.time() - time.monotonic()  # Only so that a node that never hears it is not far off.
         self._started = self._pulsed_at = self._heard_at = time.monotonic()
+        self._mended_at = 0.0
         self._ended_at: float | None = None
         self._leavers: dict[str, bytes] = {}  # By node: agents that have said goodbye, and wait to be dismissed.
         self._outcomes: dict[str, bool | None] = {}
@@ -81,7 +86,8 @@ class Collector:
         while not self._is_done(time.monotonic()):
             time.sleep(self._pace.gathering_s)
             self._link.wait(self._pace.wait_s(time.monotonic()), self._signals.fd)
-            self._pace.urgent |= bool(self._signals.received())
+            self._on_signals(self._signals.received())
+            self._mend_the_folder()
             for peer, message in self._link.received():
                 self._pace.urgent |= not isinstance(message, Heartbeat)
                 self._hear(peer, message, time.monotonic())
@@ -91,6 +97,20 @@ class Collector:
             if self._pace.is_due(now, len(self._nodes)):
                 self._act(now)
         self._finish(time.monotonic())
+
+    def _on_signals(self, numbers: bytes) -> None:
+        self._pace.urgent |= bool(numbers)
+        if self._runtime is not None and signal.SIGUSR1 in numbers:
+            self._runtime.note_sigusr1()
+
+    def _mend_the_folder(self) -> None:
+        now = time.monotonic()
+        if self._runtime is None or self._ended_at is not None or now - self._mended_at < _PULSE_S:
+            return
+        self._mended_at = now
+        with contextlib.suppress(OSError):
+            if COLLECTOR_SOCKET not in self._runtime.mend(also=("elected",)):
+                self._link.bind_again(self._runtime.address)
 
     def _act(self, now: float) -> None:
         self._triage.act(now, self._clock_s + now, ending=self._ended_at is not None)
@@ -121,6 +141,8 @@ class Collector:
                     self._pulse([peer])
                 if message.node != self._own and message.job.relay:
                     self._audience.relays[message.node] = peer
+                if self._runtime is None:
+                    self._point_out_unused_options(peer, message.job)
             case Goodbye():
                 if message.node in self._nodes:  # Else it is passed on.
                     self._leavers[message.node] = peer
@@ -137,6 +159,18 @@ class Collector:
                 self._audience.signalled = True
             case _:
                 self._triage.hear(peer, message, now)
+
+    def _point_out_unused_options(self, peer: bytes, theirs: Job) -> None:
+        """A collector that stands alone has options of its own for these, and the job's owner must hear that."""
+        unused = {
+            "--on-incident": theirs.on_incident and not self._job.on_incident,
+            "--metrics": theirs.metrics and not self._job.metrics,
+        }
+        for option, is_unused in unused.items():
+            if is_unused and option not in self._warned:
+                text = f"this job's collector stands alone, so give {option} to `flightrec collector`."
+                self._warn(option, text)
+                self._link.send(peer, Tell((((f"flightrec: warning: {text}", ""),),)))
 
     def _serve_board(self) -> None:
         if (herald := self._herald) is None:
@@ -222,8 +256,17 @@ class Collector:
             self._herald.leave()  # Before the farewell, so that whoever takes over finds the board empty.
         for peer in others:
             self._link.send(peer, Farewell(self._nodes.departed.get(self._own or ""), explained))
+        self._wait_for_own_agent()
         self._link.close()
         self._notifier.act()
         self._notifier.wait()
         if self._runtime is not None:
             leave(self._runtime, "collector")
+
+    def _wait_for_own_agent(self) -> None:
+        """ZeroMQ drops what an agent has not read when its link closes. Undismissed, it would file its faults again."""
+        if self._runtime is None or self._own not in self._leavers:
+            return
+        deadline = time.monotonic() + _DISMISSING_S
+        while self._runtime.daemon("agent") is not None and time.monotonic() < deadline:
+            time.sleep(0.005)

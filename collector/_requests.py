@@ -49,11 +49,19 @@ class Requests:
         self._link.send_to_all(self._nodes.peers(now), message)
 
     def take_capture(
-        self, trigger: Trigger, depth: Depth, stalled_s: float, patience_s: float, now: float, clock_s: float
+        self,
+        trigger: Trigger,
+        depth: Depth,
+        stalled_s: float,
+        patience_s: float,
+        now: float,
+        clock_s: float,
+        *,
+        ras: bool,
     ) -> None:
         self.capture = CaptureRequest(next(self._numbers), self._nodes.peers(now), now + _ANSWER_S, trigger, depth)
         alone = self._nodes.may_be_one_process()
-        self.tell_all(TakeCapture(self.capture.number, stalled_s, patience_s, depth, alone, clock_s), now)
+        self.tell_all(TakeCapture(self.capture.number, stalled_s, patience_s, depth, alone, clock_s, ras), now)
 
     def take_supplement(self, children: tuple[ProcessId, ...], suspects: tuple[ProcessId, ...], now: float) -> None:
         self.supplement = Request(next(self._numbers), self._nodes.peers(now), now + _ANSWER_S)

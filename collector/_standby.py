@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from flightrec.collector._case import Case
 from flightrec.evidence import _incident
 from flightrec.evidence._board import STANDBY, Board
+from flightrec.evidence._errors import InputError
 from flightrec.evidence._records import Capture, Process
 from flightrec.evidence._runtime import Job
 
@@ -37,13 +38,22 @@ class Standby:
         self._case = Case(self._job, replace(sample, trigger="stop"), "confirmed", now) if sample.stalled_s else None
         if on_disk and self._case is not None and self._is_stuck(self._case):
             with contextlib.suppress(OSError):
-                shutil.rmtree(self._path, ignore_errors=True)  # A dead job's.
+                Board(self._job.folder).rescue_standby()
                 self._case.draft(self._path.parent).rename(self._path)
                 self._on_disk = True
         if self._case is not None and sample.missing:
             with contextlib.suppress(OSError):
                 draft = Case(self._job, sample, "confirmed", now).draft(self._job.folder)
                 self._part = _incident.publish(draft, self._job.folder, "part")
+
+    def drop_if_about(self, ranks: Mapping[int, Process]) -> None:
+        """One that a collector before this one left about these very ranks is out of date. A dead job's stays."""
+        if not self._job.announced:
+            return
+        with contextlib.suppress(OSError, InputError):
+            stored = {process.id for process in _incident.load(self._path).latest().processes}
+            if not stored.isdisjoint(process.id for process in ranks.values()):
+                shutil.rmtree(self._path)
 
     def follow(self, ranks: Mapping[int, Process]) -> None:
         """The job has moved. Waiters that lose a dying peer move too, and that is not the stall's end."""

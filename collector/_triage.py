@@ -11,13 +11,16 @@ from flightrec.collector._audience import Audience
 from flightrec.collector._case import Case
 from flightrec.collector._casualties import Casualties
 from flightrec.collector._docket import Docket
+from flightrec.collector._grace import Grace
 from flightrec.collector._nodes import Nodes
 from flightrec.collector._requests import CaptureRequest, Requests
 from flightrec.collector._roll_call import RollCall
 from flightrec.collector._standby import Standby
 from flightrec.collector._watchdog import CONFIRMED_AFTER_S, Watchdog
-from flightrec.evidence._daemon import now_text
+from flightrec.evidence._daemon import now_text, say
+from flightrec.evidence._incident import Incident, saved_first
 from flightrec.evidence._records import Capture, ProcessId, Trigger
+from flightrec.evidence._retention import Retention
 from flightrec.evidence._runtime import Job
 from flightrec.evidence._wire import Depth, Faulted, Kill, Message, NodeCapture, NodeSupplement, Release, Stopping
 
@@ -43,8 +46,10 @@ class Triage:
         self._roll_call = roll_call
         self._watchdog = Watchdog(job.timeout_s)
         self._casualties = Casualties(job.hold_s)
-        self._docket = Docket(audience, on_open)
+        self._docket = Docket(job, audience, on_open)
         self._standby = Standby(job)
+        self._grace = Grace()
+        self._retention = Retention(job.most_incidents, job.most_bytes)
         self._started: float | None = None
         self._clock_s = 0.0
         self._stopping: Stopping | None = None
@@ -85,11 +90,11 @@ class Triage:
                 self._requests.tell_all(Release((message.fault.id,)), now)
             case Faulted():
                 case = self._docket.case
-                if case is not None and not case.concerns(message.fault, self._nodes.ranks(), now):
+                if case is not None and not case.concerns(message.fault, self._nodes.ranks()):
                     self._add_consequences(now)
-                    self._docket.resolve(case) if case.only_a_child_died else self._docket.close()
+                    self._docket.close()
                 self._casualties.add(message, now)
-            case Stopping() if self._docket.case is None and not self._casualties.since and not self._stopping:
+            case Stopping():
                 self._on_stop(message, now)
             case NodeCapture():
                 self._requests.accept(peer, message)
@@ -99,7 +104,7 @@ class Triage:
     def failed(self, now: float) -> None:
         """The job's command has."""
         if not self._nodes.ranks():
-            self._casualties.promote_last_exception(now)
+            self._casualties.promote_the_last(now)
 
     def act(self, now: float, clock_s: float, *, ending: bool) -> None:
         self._started, self._clock_s = self._started or now, clock_s
@@ -117,7 +122,7 @@ class Triage:
             return
         if self._casualties.since is not None:
             gone = ending and len(self._nodes.peers(now)) <= 1
-            self._capture("fault", "rings" if gone else "stall" if self._casualties.only_children else "all", now)
+            self._capture("fault", "rings" if gone else "all", now)
         elif ending:
             return
         elif self._audience.clients or self._audience.signalled:
@@ -137,8 +142,14 @@ class Triage:
         self._add_consequences(now)
         explained = self._docket.case is not None and self._docket.case.has_faults
         if not goes_on:
-            self._docket.end(finished=not failed, remind=self._job.remind)
+            self._docket.end(finished=not failed and not self._has_ended_in_a_hang())
         return explained
+
+    def _has_ended_in_a_hang(self) -> bool:
+        """A signal that reaches the ranks alone is not heard of, and their handlers may exit with status 0."""
+        case = self._docket.case
+        # A launcher also ends ranks that wait for more work when there is none.
+        return case is not None and not self._grace.has_begun and case.ended_in_it(self._nodes.ranks())
 
     def _follow(self, now: float) -> None:
         if not self._heard:
@@ -150,6 +161,8 @@ class Triage:
         self._watchdog.phase_limit_s = phase_limit_s(ranks.values())
         if moved and self._requests.capture is not None:
             self._requests.capture.outlasted_stall = True
+        if moved:
+            self._grace.follow(ranks, now)
         if moved and self._stopping is None:
             self._timed_out = False
             self._standby.follow(ranks)
@@ -162,6 +175,7 @@ class Triage:
     def _resume(self, now: float) -> None:
         """A collector before this one may have left an incident open."""
         self._resumed = True
+        self._standby.drop_if_about(self._nodes.ranks())
         if self._docket.case is None and (case := Case.resume(self._job, self._nodes.ranks(), now)):
             self._docket.open(case, told=case.verdict.state != "provisional")
             self._docket.shown = self._roll_call.said = True
@@ -193,7 +207,9 @@ class Triage:
         if case.verdict.state == "provisional" and self._watchdog.stalled_s > CONFIRMED_AFTER_S:
             case.become("confirmed")
             self._docket.show(case)
-        elif self._killed or case.capture.trigger == "stop":  # A job that is told to end keeps its grace period.
+            if not self._grace.has_begun:
+                self._ask_for_more(case, now)
+        elif self._killed or self._grace.has_begun or case.capture.trigger == "stop" or case.is_unanalysed:
             return
         elif self._job.on_hang == "kill" and self._requests.supplement is None:
             self._killed = True
@@ -202,6 +218,12 @@ class Triage:
 
     def _on_stop(self, stopping: Stopping, now: float) -> None:
         """No tool is run now: the job needs its grace period. And a scheduler may kill us within 40 ms."""
+        self._grace.begin(self._nodes.ranks(), now)
+        current = self._docket.case
+        if current is not None and not current.has_faults and not stopping.by_launcher:
+            current.interrupt(now)
+        if current is not None or self._casualties.since or self._stopping:
+            return
         if (case := self._standby.take(stopping.signal, self._watchdog.stalled_s, now)) is not None:
             self._requests.capture = None
             self._file(case, now)
@@ -216,7 +238,10 @@ class Triage:
 
     def _capture(self, trigger: Trigger, depth: Depth, now: float) -> None:
         patience_s = self._watchdog.patience_s if trigger in ("collect", "signal") else 0.0
-        self._requests.take_capture(trigger, depth, self._watchdog.stalled_s, patience_s, now, self._clock_s)
+        # In a crash RAS would only wait for the rank that is held.
+        allowed = self._job.ras or any(question.ras for question, _ in self._audience.clients)
+        ras = allowed and trigger != "fault"
+        self._requests.take_capture(trigger, depth, self._watchdog.stalled_s, patience_s, now, self._clock_s, ras=ras)
 
     def _conclude(self, request: CaptureRequest, now: float) -> None:
         capture = self._requests.finish(request, now)
@@ -224,16 +249,36 @@ class Triage:
             return
         if self.dropped:
             capture = replace(capture, notes=(*capture.notes, f"bad messages dropped: {self.dropped}"))
-        if request.depth == "samples":
-            self._standby.keep(capture, now, on_disk=self.has_board)
-        elif request.trigger == "stop":
+        if request.trigger == "stop":
             self._conclude_stop(capture)
-        elif request.trigger == "fault":
-            capture, held = self._casualties.into(capture, now)
-            self._file(Case(self._job, capture, "confirmed", now), now)
-            self._requests.tell_all(Release(held), now)
-        elif self._casualties.since is None:  # Otherwise a fault has overtaken it, and gets a capture of its own.
-            self._conclude_stall(capture, now)
+        elif request.trigger != "fault" and self._casualties.since is not None:
+            return  # A fault has overtaken it, and gets a capture of its own.
+        elif request.depth == "samples":
+            self._conclude_sample(self._casualties.added_to(capture, now), now)
+        else:
+            capture = self._casualties.added_to(capture, now)
+            with saved_first(self._job.folder, Incident(self._job.name, "confirmed", (capture,))):
+                if request.trigger == "fault":
+                    self._conclude_fault(capture, now)
+                else:
+                    self._conclude_stall(capture, now)
+
+    def _conclude_sample(self, capture: Capture, now: float) -> None:
+        if self._may_only_be_idle(capture, now):
+            self._standby.clear()
+        else:
+            self._standby.keep(capture, now, on_disk=self.has_board)
+
+    def _may_only_be_idle(self, capture: Capture, now: float) -> bool:
+        """Under `auto`, a job of one process hangs only if it waits for a helper that has crashed."""
+        if self._job.timeout_s is not None or not self._nodes.is_lone_process():
+            return False
+        return Case(self._job, capture, "provisional", now).verdict.kind != "crash"
+
+    def _conclude_fault(self, capture: Capture, now: float) -> None:
+        held = self._casualties.clear(now)
+        self._file(Case(self._job, capture, "confirmed", now), now)
+        self._requests.tell_all(Release(held), now)
 
     def _conclude_stop(self, capture: Capture) -> None:
         stopping, self._stopping, case = self._stopping, None, self._docket.case
@@ -248,7 +293,8 @@ class Triage:
         case = Case(self._job, capture, "provisional" if timeout and self._watchdog.is_a_guess else "confirmed", now)
         if timeout and case.blames_outside_a_phase and self._watchdog.excuse_the_rest():
             return
-        if timeout and not (case.holds_somebody_up or (case.verdict.kind == "unknown" and case.is_whole)):
+        cannot_tell = case.is_unanalysed or (case.verdict.kind == "unknown" and case.is_whole)
+        if timeout and not case.holds_somebody_up and not cannot_tell:
             self._watchdog.postpone()
             self._standby.keep(capture, now, on_disk=False) if capture.missing else self._standby.clear()
             return
@@ -263,13 +309,14 @@ class Triage:
             # What a crash left behind must not replace the crash, nor a vaguer look a clear one.
             if not current.has_faults and (case.verdict.culprits or not current.verdict.culprits):
                 current.add(capture)
+                self._casualties.clear(now)
             if self._audience.signalled or (timeout and (not self._docket.shown or current.verdict.summary != before)):
                 self._docket.show(current)
             self._audience.answer(current)
         else:
-            if self._casualties and current is None:
-                case = Case(self._job, self._casualties.into(capture, now)[0], case.verdict.state, now)
             self._file(case, now)
+            if self._docket.case is case:
+                self._casualties.clear(now)
         self._docket.follow(self._nodes.ranks(), now, moved=False)
 
     def _file(self, case: Case, now: float) -> None:
@@ -285,13 +332,25 @@ class Triage:
         if capture.trigger != "collect" or self._audience.signalled:
             self._docket.show(case)
         self._audience.answer(case)
-        # gdb is for a rank that is going nowhere. A busy one would only be slowed.
-        stuck = {(c.host, c.pid) for c in case.verdict.culprits if c.cause not in ("busy", "exited")}
+        self._make_room(case)
+        self._ask_for_more(case, now)
+
+    def _ask_for_more(self, case: Case, now: float) -> None:
+        """gdb takes seconds of a core, so it is for a rank that is known to be going nowhere."""
+        capture = case.capture
+        culprits = case.verdict.culprits if case.verdict.state == "confirmed" else ()
+        stuck = {(c.host, c.pid) for c in culprits if c.cause not in ("busy", "exited")}
         suspects = tuple(p.id for p in capture.processes if (p.id.host, p.id.pid) in stuck)[:_MOST_SUSPECTS]
-        children = tuple(p.id for p in capture.processes if p.child_of is not None)
+        children = tuple(p.id for p in capture.processes if p.child_of is not None and p.state != "exited")
         if capture.trigger not in ("fault", "stop") and (suspects or children):
             self._supplemented = case
             self._requests.take_supplement(children, suspects, now)
+
+    def _make_room(self, case: Case) -> None:
+        if case.folder is None:
+            return
+        for summary in self._retention.add(case.folder, is_a_fault=case.verdict.kind != "healthy"):
+            say(f"only {summary.name} is kept of that incident, to stay within --max-incidents and --max-size.")
 
     def _add_consequences(self, now: float) -> None:
         if self._docket.case is not None and self._casualties:

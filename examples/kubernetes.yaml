@@ -5,7 +5,8 @@
 #     kubectl logs -f job/train                # the verdict is in every pod's log
 #     kubectl exec POD -- flightrec collect
 #
-# The image needs flightrec installed. No privilege or capability is needed.
+# The image needs flightrec installed, and the claim `results` must exist, for both pods to write to.
+# No privilege or capability is needed.
 apiVersion: v1
 kind: Service
 metadata:
@@ -50,9 +51,22 @@ spec:
             - name: FLIGHTREC_SECRET
               valueFrom:
                 secretKeyRef: {name: flightrec, key: secret}
-            # Incidents are written by the first pod. Mount a volume here to keep them after it has gone.
             - name: FLIGHTREC_OUT
-              value: /flightrec-out
+              value: /results/flightrec-out
+          volumeMounts:
+            - name: results
+              mountPath: /results
+            - name: shared-memory
+              mountPath: /dev/shm
           resources:
             limits:
               nvidia.com/gpu: 8
+      volumes:
+        # Incidents outlast the pods here.
+        - name: results
+          persistentVolumeClaim:
+            claimName: results
+        # A pod's own /dev/shm has 64 MB, which is too little for NCCL, the loaders and flightrec's rings.
+        - name: shared-memory
+          emptyDir:
+            medium: Memory

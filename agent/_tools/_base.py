@@ -11,11 +11,18 @@ from typing import Protocol
 
 import msgspec
 
+from flightrec.evidence._daemon import NEUTRAL_FOLDER
 from flightrec.evidence._records import Stacks, ThreadStack
 
 _GUARD = Path(__file__).with_name("_guard.py")
 _LONGEST_PAUSE_S = 4.0  # At 5 s, NCCL's RAS reports the rank as unresponsive.
 _GUARD_GRACE_S = 2.0
+_ENVIRONMENT = {
+    "DEBUGINFOD_URLS": "",  # Nothing leaves the machine.
+    "RUST_BACKTRACE": "0",
+    "LC_ALL": "C.UTF-8",
+    "SHELL": "/bin/sh",  # gdb starts its server through this, and a user's own shell may run their files.
+}
 _FORBIDDEN = re.compile("not permitted|permission denied|function not implemented", re.IGNORECASE)
 
 
@@ -30,7 +37,8 @@ class ToolError(Exception):
 
 class Tool(Protocol):
     name: str
-    pauses: bool  # It attaches with ptrace, and gives native frames.
+    native: bool  # It gives native frames.
+    pauses: bool  # It attaches with ptrace, and stops every thread.
     deadline_s: float
     memory_bytes: int  # Roughly its peak, on a process with libtorch loaded.
 
@@ -52,8 +60,7 @@ class Runner:
             limits = [str(pid), str(deadline_s), str(_LONGEST_PAUSE_S)]
             command = [sys.executable, "-I", "-S", str(_GUARD), *limits, *command]
             deadline_s += _GUARD_GRACE_S
-        # No debuginfod: nothing leaves the machine, and no download lengthens the pause.
-        environment = {**os.environ, "DEBUGINFOD_URLS": "", "RUST_BACKTRACE": "0", "LC_ALL": "C.UTF-8"}
+        environment = os.environ | _ENVIRONMENT
         try:
             result = subprocess.run(
                 command,
@@ -61,6 +68,7 @@ class Runner:
                 capture_output=True,
                 timeout=deadline_s,
                 env=environment,
+                cwd=NEUTRAL_FOLDER,
                 check=False,
             )
         except subprocess.TimeoutExpired:
@@ -73,7 +81,7 @@ class Runner:
             threads = ()
         if not threads:
             raise ToolError(complaint(result))
-        return Stacks(tool.name, threads, native=tool.pauses)
+        return Stacks(tool.name, threads, native=tool.native)
 
 
 def complaint(result: "subprocess.CompletedProcess[bytes]") -> str:

@@ -11,7 +11,7 @@ Bytes = bytes | mmap.mmap
 _HEADER = struct.Struct("<32xQQ6xHHHH")
 _SEGMENT = struct.Struct("<I4xQQ8xQ16x")
 _SECTION = struct.Struct("<4xI16xQQI20x")
-_LOAD, _NOTE, _UNWIND_INDEX = 1, 4, 0x6474E550
+_LOAD, _DYNAMIC, _NOTE, _UNWIND_INDEX = 1, 2, 4, 0x6474E550
 _SYMBOL_TABLES = (2, 11)
 _FUNCTION, _LOCAL = 2, 0
 _BUILD_ID = struct.pack("<III4s", 4, 20, 3, b"GNU")
@@ -34,6 +34,7 @@ class Elf:
         self._segments = [_SEGMENT.unpack_from(content, segments_at + n * segment_size) for n in range(segments)]
         self._sections_at = range(sections_at, sections_at + sections * section_size, section_size or 1)
         self.unwind_index: int | None = next((s[2] for s in self._segments if s[0] == _UNWIND_INDEX), None)
+        self.dynamic: int | None = next((s[2] for s in self._segments if s[0] == _DYNAMIC), None)
 
     def address_of(self, offset: int) -> int | None:
         loads = (segment[1:] for segment in self._segments if segment[0] == _LOAD)

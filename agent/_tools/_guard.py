@@ -59,7 +59,7 @@ def _supervise(
             attached = attached or now
             if now - attached > pause_s:
                 return f"ended after pausing the process for {pause_s:g} s", was_stopped
-        elif attached is None:  # gdb reads symbols for seconds first, and somebody may stop or resume it.
+        elif attached is None:  # Somebody may stop or resume it while the tracer starts.
             was_stopped = status["State"].startswith("T")
         if now > give_up:
             return f"no answer in {deadline_s:g} s", was_stopped
@@ -70,7 +70,7 @@ def _supervise(
 
 def main() -> int:
     pid, deadline_s, pause_s = int(sys.argv[1]), float(sys.argv[2]), float(sys.argv[3])
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, lambda *_: None)  # Meant for the job. The deadline ends this process.
     threads = _threads(pid)
     if other := next((t["TracerPid"] for t in threads if t.get("TracerPid", "0") != "0"), None):

@@ -29,6 +29,7 @@ class _Thread(msgspec.Struct):
 
 class PySpy:
     name = "py-spy"
+    native = False
     pauses = False
     deadline_s = 3.0
     memory_bytes = 32 << 20

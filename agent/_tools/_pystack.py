@@ -1,4 +1,4 @@
-"""pystack: every thread, Python's or not, with its native and Python frames merged."""
+"""pystack: every thread, Python's or not, with its native and Python frames merged. It stops them all to read them."""
 
 import importlib.util
 import sys
@@ -11,6 +11,7 @@ from flightrec.evidence._records import ThreadStack
 
 class PyStack:
     name = "pystack"
+    native = True
     pauses = True
     deadline_s = 6.0
     memory_bytes = 256 << 20

@@ -1,4 +1,4 @@
-"""Every thread of all a node's ranks in one run. Stacks are copied in a short pause, and unwound and named after it.
+"""Every thread of all a node's ranks in one run. Stacks are copied first, and unwound and named afterwards.
 
 pystack gives the Python frames, with no pause. By itself it would read each rank's symbols while that rank waits.
 """
@@ -12,6 +12,7 @@ from collections.abc import Collection
 import msgspec
 
 from flightrec.agent._tools._base import ToolError, complaint
+from flightrec.evidence._daemon import NEUTRAL_FOLDER
 from flightrec.evidence._records import Stacks, ThreadStack
 
 NAME = "snapshot+pystack"
@@ -20,15 +21,19 @@ MEMORY_BYTES = 192 << 20
 _DEADLINE_S = 8
 
 
+def knows_this_processor() -> bool:
+    return platform.machine() == "x86_64"
+
+
 def is_possible() -> bool:
-    return platform.machine() == "x86_64" and importlib.util.find_spec("pystack") is not None
+    return knows_this_processor() and importlib.util.find_spec("pystack") is not None
 
 
 def take(pids: Collection[int]) -> dict[int, Stacks | ToolError]:
     command = [sys.executable, "-m", "flightrec.agent._tools._snapshot_main", str(_DEADLINE_S + 1), *map(str, pids)]
     try:
         result = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_DEADLINE_S, check=False
+            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_DEADLINE_S, cwd=NEUTRAL_FOLDER, check=False
         )
     except (subprocess.TimeoutExpired, OSError) as error:
         return dict.fromkeys(pids, ToolError(getattr(error, "strerror", None) or f"no answer in {_DEADLINE_S} s"))

@@ -3,61 +3,49 @@
 import contextlib
 import dataclasses
 import json
-import os
 import signal
 import sys
-from pathlib import Path
 
 from pystack.engine import get_process_threads
 from pystack.types import NativeFrame, PyThread
 
-from flightrec.agent._tools._cfi import Row
-from flightrec.agent._tools._pause import snapshot
+from flightrec.agent._tools._frame_pointer import with_frame_pointer
 from flightrec.agent._tools._pystack_main import Json, described
-from flightrec.agent._tools._unwind import Library, Memory, demangler
+from flightrec.agent._tools._threads import Sighting, sight, sight_all, snapshot_all
+from flightrec.agent._tools._unwind import Library, Memory, Unwound, demangler
 from flightrec.hooks._names import THREAD_NAME
 
 _TRIES = 3  # A thread that runs may change its frames while they are read.
-_SIGNS_OF_LIFE = ("State", "voluntary_ctxt_switches", "nonvoluntary_ctxt_switches")
 
-_Thread = tuple[PyThread, list[tuple[Library, Row | None]]]
+_Thread = tuple[PyThread, list[Unwound]]
 
 
 def _threads(pid: int, libraries: dict[object, Library]) -> list[_Thread]:
-    statuses = {int(tid): _status(pid, tid) for tid in os.listdir(f"/proc/{pid}/task")}
-    if other := next((s["TracerPid"] for s in statuses.values() if s.get("TracerPid", "0") != "0"), None):
-        raise OSError(0, f"skipped: pid {other} is already tracing the process")
+    first_seen = sight_all(pid)
     with contextlib.closing(Memory(pid, libraries)) as memory:
-        # In uninterruptible I/O a thread cannot be paused.
-        stoppable = [tid for tid, status in statuses.items() if status.get("State", "X")[0] not in "DXZ"]
         before = _python_threads(pid)
-        shots, woken = {}, not before
-        for tid in stoppable:
-            # The hooks' own thread wakes four times a second, and is left out of the evidence.
-            if tid in before and statuses[tid]["Name"] != THREAD_NAME:
-                woken = woken or _has_run(statuses[tid], _status(pid, str(tid)))
-            shots[tid] = snapshot(tid, memory.read_stack)
+        snapshots = snapshot_all(pid, first_seen, memory.read_stack)
+        woken = not before or any(_has_run(pid, tid, first_seen.get(tid)) for tid in before)
         after = _python_threads(pid) if woken else {}  # Such a read is most of the time that all this takes.
         python = before | after
         # Its native frames would be shown under Python frames that never called them.
         moved = {tid for tid in before.keys() & after.keys() if _lines(before[tid]) != _lines(after[tid])}
-        stacks = {tid: list(memory.stack(shot)) for tid, shot in shots.items() if shot and tid not in moved}
-    if gone := next((library for stack in stacks.values() for library, _ in stack if library.is_gone), None):
-        raise OSError(0, f"cannot unwind through {gone.path}")
-    bare = (PyThread(tid, None, [], 0, 0, None, status["Name"]) for tid, status in statuses.items() if status)
-    return [(python.get(thread.tid, thread), stacks.get(thread.tid, [])) for thread in bare]
+        stacks = {}
+        for tid in snapshots.keys() - moved:
+            stacks[tid] = list(memory.stack(with_frame_pointer(memory, snapshots[tid])))
+    threads = []
+    for tid, sighting in first_seen.items():
+        bare = PyThread(tid, None, [], 0, 0, None, sighting.name)
+        threads.append((python.get(tid, bare), stacks.get(tid, [])))
+    return threads
 
 
-def _status(pid: int, tid: str) -> dict[str, str]:
-    with contextlib.suppress(OSError):
-        lines = Path(f"/proc/{pid}/task/{tid}/status").read_text(errors="replace").splitlines()
-        return {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
-    return {}
-
-
-def _has_run(then: dict[str, str], now: dict[str, str]) -> bool:
-    """A thread that has woken and sleeps again has one more switch to its name."""
-    return then["State"].startswith("R") or any(then.get(key) != now.get(key) for key in _SIGNS_OF_LIFE)
+def _has_run(pid: int, tid: int, earlier: Sighting | None) -> bool:
+    # The hooks' own thread wakes four times a second, and is left out of the evidence.
+    if earlier is None or earlier.name == THREAD_NAME:
+        return False
+    now = sight(pid, tid)
+    return now is None or now.has_run_since(earlier)
 
 
 def _python_threads(pid: int) -> dict[int, PyThread]:
@@ -71,8 +59,10 @@ def _lines(thread: PyThread) -> list[tuple[str, int]]:
     return [(frame.code.filename, frame.code.location.lineno) for frame in thread.frames]
 
 
-def _named(thread: PyThread, stack: list[tuple[Library, Row | None]]) -> Json:
-    frames = [NativeFrame(0, library.name_of(row), "", 0, 0, library.path) for library, row in reversed(stack)]
+def _named(thread: PyThread, stack: list[Unwound]) -> Json:
+    frames = []
+    for library, row, _ in reversed(stack):
+        frames.append(NativeFrame(0, library.name_of(row), "", 0, 0, library.path))
     return described(dataclasses.replace(thread, native_frames=frames))
 
 

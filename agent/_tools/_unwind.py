@@ -1,4 +1,4 @@
-"""Native stacks from snapshots, after the pause. What is learned of a library serves every process that maps it."""
+"""Native stacks from snapshots. What is learned of a library serves every process that maps it."""
 
 import bisect
 import contextlib
@@ -9,9 +9,11 @@ import os
 import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from flightrec.agent._tools import _cfi
 from flightrec.agent._tools._elf import Elf, mapped
+from flightrec.agent._tools._loaded_elf import Mapping, loaded_elf
 from flightrec.agent._tools._pause import COUNTER, FRAME_POINTER, STACK_POINTER, Snapshot
 
 _DEEPEST = 4096
@@ -45,11 +47,6 @@ class Library:
                     self.rows[offset] = _cfi.row_at(self.elf, address)
         return self.rows[offset]
 
-    @property
-    def is_gone(self) -> bool:
-        """It was deleted or replaced after the process had loaded it."""
-        return self.path.endswith(" (deleted)") and not self.path.startswith(("/memfd:", "/dev/"))
-
     def name_of(self, row: _cfi.Row | None) -> str:
         """Only once every stack has been unwound."""
         return "__restore_rt" if row and row.is_a_signal else self._names.get(row.start if row else -1, "???")
@@ -62,6 +59,14 @@ class Library:
         return {}
 
 
+class Unwound(NamedTuple):
+    """One frame."""
+
+    library: Library
+    row: _cfi.Row | None
+    registers: dict[int, int]
+
+
 class Memory:
     """One process's."""
 
@@ -69,6 +74,7 @@ class Memory:
         self._libraries, self._root = libraries, f"/proc/{pid}/root"
         with open(f"/proc/{pid}/maps", "rb") as maps:
             mappings = [line.split(None, 5) for line in maps]
+        self._mappings = mappings
         self._code = [fields for fields in mappings if fields[1][2:3] == b"x"]
         self._spans = [[int(end, 16) for end in fields[0].split(b"-")] for fields in self._code]
         self._ends = [(int(fields[0].partition(b"-")[2], 16), fields[4] != b"0") for fields in mappings]
@@ -84,19 +90,32 @@ class Memory:
         return b""
 
     def read_stack(self, address: int, size: int) -> bytes:
-        """To the end of that mapping, and never from a file: its server could hold the paused thread for minutes."""
+        """To the end of that mapping, and never from a file: its server could hold a paused thread for minutes."""
         index = bisect.bisect_right(self._ends, address, key=operator.itemgetter(0))
         end, is_a_file = self._ends[index] if index < len(self._ends) else (0, True)
         return b"" if is_a_file else self.read(address, min(size, end - address))
 
-    def stack(self, snapshot: Snapshot) -> Iterator[tuple[Library, _cfi.Row | None]]:
+    def word(self, snapshot: Snapshot, address: int) -> int:
+        """Past the copy are the outermost frames, or those under a signal handler. Those stay as they are."""
+        at = address - snapshot.start
+        copied = 0 <= at <= len(snapshot.stack) - 8
+        return int(struct.unpack("<Q", snapshot.stack[at : at + 8] if copied else self.read(address, 8))[0])
+
+    def is_code(self, address: int) -> bool:
+        index = bisect.bisect_right(self._spans, address, key=operator.itemgetter(0)) - 1
+        return index >= 0 and address < self._spans[index][1]
+
+    def function_start(self, frame: Unwound) -> int | None:
+        """Its address in the process, where the library's tables give it."""
+        if frame.row is None or frame.library.elf is None:
+            return None
+        index = bisect.bisect_right(self._spans, frame.registers[COUNTER] - 1, key=operator.itemgetter(0)) - 1
+        mapped_offset = int(self._code[index][2], 16)
+        return self._spans[index][0] + frame.library.elf.offset_of(frame.row.start) - mapped_offset
+
+    def stack(self, snapshot: Snapshot) -> Iterator[Unwound]:
         """Innermost first."""
-
-        def word(address: int) -> int:
-            # Past the copy are the outermost frames, or those under a signal handler. Those stay as they are.
-            copied = 0 <= (at := address - snapshot.start) <= len(snapshot.stack) - 8
-            return int(struct.unpack("<Q", snapshot.stack[at : at + 8] if copied else self.read(address, 8))[0])
-
+        word = functools.partial(self.word, snapshot)
         registers, interrupted = snapshot.registers, True
         with contextlib.suppress(*_DAMAGE):
             for depth in range(_DEEPEST):
@@ -107,12 +126,20 @@ class Memory:
                     top = registers[STACK_POINTER]  # A call through a wild pointer.
                     registers, interrupted = registers | {COUNTER: word(top), STACK_POINTER: top + 8}, False
                     continue
-                yield place
+                yield Unwound(*place, registers)
                 row = place[1] or _BY_FRAME_POINTER
                 caller = _caller(row, registers, word)
                 if caller[STACK_POINTER] <= registers[STACK_POINTER] and not row.is_a_signal:
                     return
                 registers, interrupted = caller, row.is_a_signal
+
+    def _mappings_of(self, file: list[bytes]) -> list[Mapping]:
+        found = []
+        for addresses, _, offset, *own_file in self._mappings:
+            if own_file == file:
+                start, _, end = addresses.partition(b"-")
+                found.append(Mapping(int(start, 16), int(end, 16), int(offset, 16)))
+        return found
 
     def _place(self, address: int) -> tuple[Library, _cfi.Row | None] | None:
         index = bisect.bisect_right(self._spans, address, key=operator.itemgetter(0)) - 1
@@ -125,6 +152,8 @@ class Memory:
             with contextlib.suppress(*_DAMAGE):
                 if path == "[vdso]":
                     library.elf = Elf(self.read(start, end - start))
+                elif path.endswith(" (deleted)") and not path.startswith(("/memfd:", "/dev/")):
+                    library.elf = loaded_elf(self._mappings_of(key), self.read)
                 elif os.path.isfile(self._root + path):
                     library.elf = Elf(mapped(self._root + path))
         return library, library.row_at(address - start + int(offset, 16))

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from flightrec._commands._asking import asker
 from flightrec._commands._collect_pid import collect_outsider, runtime_above
-from flightrec._commands._live import DEFAULT_OUT, Found
+from flightrec._commands._live import Found
 from flightrec._commands._output import present, print_verdict, refuse_unwritable
 from flightrec._commands._stored import Piece
+from flightrec._wrapper._out_folder import default_out
 from flightrec.evidence._errors import InputError
 from flightrec.evidence._wire import Collect, Collected
 
@@ -18,9 +19,10 @@ def main(options: argparse.Namespace) -> int:
     runtime = runtime_above(options.pid) if options.pid else None
     whole = bool(options.html or options.trace or options.redact)
     if options.pid and runtime is None:
-        answer = collect_outsider(options.pid, options.out or DEFAULT_OUT, options.job)
+        answer = collect_outsider(options.pid, options.out or default_out(), options.job, ras=options.ras)
     else:
-        answer = asker(options, Found(runtime.job().folder, runtime) if runtime else None)(Collect(whole), Collected)
+        ask = asker(options, Found(runtime.job().folder, runtime) if runtime else None)
+        answer = ask(Collect(whole, options.ras), Collected)
     incident = Path(os.fsdecode(answer.incident)) if answer.incident else None
     if not whole:
         print_verdict(answer.verdict, incident, options)

@@ -36,25 +36,27 @@ def runtime_above(pids: Sequence[int]) -> Runtime | None:
     return None
 
 
-def collect_outsider(pids: Sequence[int], out: Path, name: str | None) -> Collected:
+def collect_outsider(pids: Sequence[int], out: Path, name: str | None, *, ras: bool) -> Collected:
     leash, _ = os.pipe()  # If this process is killed, the tracers let go.
     capturer = Capturer(None, Outsiders([living(pid) for pid in pids]), Runner(leash), Toolbox.standard())
-    answer = capturer.capture(TakeCapture(1, 0.0, _WATCH_S, "all", alone=True), ())
+    answer = capturer.capture(TakeCapture(1, 0.0, _WATCH_S, "all", alone=True, ras=ras), ())
     if not any(process.stacks or process.state == "stopped" for process in answer.processes):
         why = next((note for process in answer.processes for note in process.notes), "it has ended")
         raise InputError(f"no stack of pid {pids[0]} could be taken ({why}). See `flightrec doctor --pid {pids[0]}`.")
     capture = Capture("collect", now_text(), round(answer.stalled_s, 3), answer.processes, answer.notes)
     capture = replace(capture, communicators=answer.communicators, devices=answer.devices)
-    verdict, environment = analyze(capture, "confirmed"), {}
+    environment = {}
     with contextlib.suppress(psutil.Error, OSError):
         environment = psutil.Process(answer.processes[0].id.pid).environ()
     name = name or name_seen_from_outside(environment, pids[0])
-    try:
-        incident = _incident.Incident(name, "confirmed", (capture,))
-        folder = _incident.create(out.resolve() / name, incident, verdict, reports_of(name, verdict, capture))
-    except OSError as error:
-        say(inert(f"warning: cannot save the incident in {out}: {error.strerror}."))
-        return Collected(verdict, None, capture)
+    job_folder, incident = out.resolve() / name, _incident.Incident(name, "confirmed", (capture,))
+    with _incident.saved_first(job_folder, incident):
+        verdict = analyze(capture, "confirmed")
+        try:
+            folder = _incident.create(job_folder, incident, verdict, reports_of(name, verdict, capture))
+        except OSError as error:
+            say(inert(f"warning: cannot save the incident in {out}: {error.strerror}."))
+            return Collected(verdict, None, capture)
     return Collected(verdict, os.fsencode(folder), capture)
 
 

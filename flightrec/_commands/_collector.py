@@ -5,8 +5,9 @@ import os
 
 from msgspec.structs import replace
 
-from flightrec._commands._live import DEFAULT_OUT, serve
+from flightrec._commands._live import serve
 from flightrec._commands._secret import required_secret
+from flightrec._wrapper._out_folder import default_out, is_fleeting
 from flightrec.collector._main import Collector
 from flightrec.evidence._addresses import where_to_listen
 from flightrec.evidence._daemon import Signals, say
@@ -31,7 +32,7 @@ def _beside_the_job(runtime: Runtime, job: Job, signals: Signals) -> None:
 
 
 def _stand_alone(options: argparse.Namespace) -> int:
-    """Serves the first job to come, with that job's own settings."""
+    """Serves the first job to come, with that job's own limits."""
     (host, port), keys, link = options.collector, keys_of(required_secret()), Server(None)
     try:
         if (address := where_to_listen(host, port)) is None:
@@ -42,15 +43,25 @@ def _stand_alone(options: argparse.Namespace) -> int:
         raise InputError(f"cannot listen on {host}:{port}: {error.strerror}.") from None
     say(inert(f"waiting for a job on {host}:{port}."))
     try:
-        out = os.fsencode((options.out or DEFAULT_OUT).resolve())
-        job = replace(
-            _first_job(link, options.job), out=out, on_incident=b"", metrics=None
-        )  # No peer's command is run.
+        job = _with_our_settings(_first_job(link, options.job), options)
         Collector(link, None, job, Signals(survive=False)).run()
     except KeyboardInterrupt:
         link.close()
         raise
     return 0
+
+
+def _with_our_settings(job: Job, options: argparse.Namespace) -> Job:
+    """A peer chooses no command, port or folder on this host."""
+    out = (options.out or default_out()).resolve()
+    return replace(
+        job,
+        out=os.fsencode(out),
+        out_is_fleeting=is_fleeting(out),
+        on_incident=os.fsencode(options.on_incident or ""),
+        cwd=os.getcwdb(),
+        metrics=options.metrics,
+    )
 
 
 def _first_job(link: Server, name: str | None) -> Job:

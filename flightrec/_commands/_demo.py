@@ -39,7 +39,9 @@ def main(options: argparse.Namespace) -> int:
         raise InputError(f"cannot write to {options.out}: {error.strerror}. Choose another with --out.") from None
     say(inert(f"{_about(script)} Starting {script.name} on 4 ranks; its own output goes to {log}."))
     torchrun = [sys.executable, *_TORCHRUN.split(), "--local-addr", "127.0.0.1", str(script)]
-    command = ["/bin/sh", "-c", 'GLOO_SOCKET_IFNAME=lo exec "$@" >"$0" 2>&1', os.path.abspath(log), *torchrun]
+    # It starts in its own new folder, because `python -m` imports from the current one.
+    shell_line = f'cd "$0" && GLOO_SOCKET_IFNAME=lo exec "$@" >{log.name} 2>&1'
+    command = ["/bin/sh", "-c", shell_line, os.path.abspath(log.parent), *torchrun]
     status = supervise(command, Job(name, os.fsencode(options.out), _TIMEOUT_S, "kill", _HOLD_S, remind=False))
     # An example that fails before it has injected its fault shows only that something else is wrong.
     if status == 0 or "fault at step" in log.read_text(errors="replace"):

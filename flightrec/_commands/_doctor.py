@@ -7,6 +7,7 @@ import sys
 
 from flightrec._commands._collect_pid import living
 from flightrec._doctor._checks import Result, examine_host, examine_process
+from flightrec._wrapper._out_folder import default_out
 from flightrec.evidence._errors import InputError
 from flightrec.reports._lines import Line, show
 
@@ -19,7 +20,7 @@ def main(options: argparse.Namespace) -> int:
     if options.python is not None and not shutil.which(options.python):
         raise InputError(f"--python: {options.python} is no program.")
     of_pids = (result for pid in pids for result in examine_process(pid))
-    for result in of_pids if pids else examine_host(options.out, options.python):
+    for result in of_pids if pids else examine_host(options.out or default_out(), options.python):
         results.append(result)
         mark, style = _MARKS[result.works]
         _print([(f"{mark} ", style), (f"{result.what:<31}", ""), (result.detail, "dim")])

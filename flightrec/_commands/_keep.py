@@ -3,8 +3,9 @@
 import argparse
 import contextlib
 import os
+import select
+import signal
 import socket
-import time
 
 import msgspec
 
@@ -16,7 +17,7 @@ from flightrec.hooks._names import JOB_VARIABLE
 
 
 def main(options: argparse.Namespace) -> int:
-    Signals(survive=True)
+    signals = Signals(survive=True)
     with contextlib.suppress(OSError):  # A task may be bound to one core, and needs that.
         os.sched_setaffinity(0, range(os.cpu_count() or 1))
     runtime = Runtime(options.runtime)
@@ -27,7 +28,9 @@ def main(options: argparse.Namespace) -> int:
         daemons.tend()
         remove_dead()
         while not runtime.ended():
-            time.sleep(TEND_EVERY_S)
+            select.select([signals.fd], [], [], TEND_EVERY_S)
+            if signal.SIGUSR1 in signals.received():
+                runtime.note_sigusr1()
             with contextlib.suppress(ChildProcessError):
                 daemons.reaped(*os.waitpid(-1, os.WNOHANG))
             if not runtime.ended():

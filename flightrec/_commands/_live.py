@@ -9,12 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from flightrec._wrapper import _runtimes
+from flightrec._wrapper._out_folder import default_out
 from flightrec.evidence._board import NAME, Board
 from flightrec.evidence._daemon import Signals, say
 from flightrec.evidence._errors import InputError
 from flightrec.evidence._runtime import Daemon, Job, Runtime
-
-DEFAULT_OUT = Path("flightrec-out")
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ def find_jobs(out: Path | None, name: str | None, *, anywhere: bool) -> list[Fou
     here = {job.folder: Found(job.folder, runtime) for runtime, job in jobs if name in (None, job.name)}
     if here or not anywhere:
         return list(here.values())
-    out, boards = (out or DEFAULT_OUT).resolve(), []
+    out, boards = (out or default_out()).resolve(), []
     with contextlib.suppress(OSError):
         boards = [path.parent for path in (*out.glob(NAME), *sorted(out.glob(f"*/{NAME}")))]
     return [Found(folder) for folder in boards if name in (None, folder.name) and _is_posted(Board(folder))]

@@ -113,7 +113,7 @@ def _setting(
 def _run(parser: Parser) -> None:
     parser.usage = "flightrec run [options] -- COMMAND..."
     parser.epilog = "Example: flightrec run --timeout 60 -- torchrun --nproc-per-node 4 train.py"
-    _setting(parser, "--out", "DIR", _folder, "./flightrec-out", "where incidents go")
+    _setting(parser, "--out", "DIR", _folder, None, "where incidents go (default: ./flightrec-out)")
     _setting(parser, "--timeout", "SECONDS|auto", _timeout, "auto", "how long a rank may wait while nothing moves")
     _setting(
         parser,
@@ -136,14 +136,27 @@ def _run(parser: Parser) -> None:
         None,
         "capture the job on this signal instead of forwarding it",
     )
-    text = "a shell command for each confirmed incident; it gets $FLIGHTREC_INCIDENT, and the verdict as input"
-    _setting(parser, "--on-incident", "COMMAND", str, None, text)
-    _setting(
-        parser, "--metrics", "HOST:PORT", _address, None, "serve Prometheus metrics there, on the collector's node"
-    )
-    _setting(parser, "--max-incidents", "N", _count, "20", "keep so many, the first and the newest among them")
+    _notifications(parser)
+    _ras(parser)
+    _setting(parser, "--max-incidents", "N", _count, "20", "keep the evidence of so many incidents of this run")
     _setting(parser, "--max-size", "MB", _count, "1024", "and no more than so much in all")
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND", help="any launcher or script")
+
+
+def _notifications(parser: Parser) -> None:
+    text = "a shell command for each confirmed incident; it gets $FLIGHTREC_INCIDENT, and the verdict as input"
+    _setting(parser, "--on-incident", "COMMAND", str, None, text)
+    text = "serve Prometheus metrics there, on the collector's node"
+    _setting(parser, "--metrics", "HOST:PORT", _address, None, text)
+
+
+def _ras(parser: Parser) -> None:
+    text = "also ask NCCL's RAS, which can crash the job ($FLIGHTREC_RAS)"
+    parser.add_argument("--ras", action="store_true", default=is_switched_on("FLIGHTREC_RAS"), help=text)
+
+
+def is_switched_on(variable: str) -> bool:
+    return os.environ.get(variable, "").lower() not in ("", "0", "false", "no")
 
 
 def _collector_address(parser: Parser, text: str) -> None:
@@ -173,6 +186,7 @@ def _collect(parser: Parser) -> None:
     _top(parser)
     text = "a launcher or rank that was not started under flightrec, with its descendants; several with commas"
     parser.add_argument("--pid", type=_pids, help=text)
+    _ras(parser)
     _outputs(parser)
 
 
@@ -202,10 +216,11 @@ def _daemon(parser: Parser) -> None:
 def _collector(parser: Parser) -> None:
     _daemon(parser)
     _collector_address(parser, "listen there for a job on other hosts")
+    _notifications(parser)
 
 
 def _doctor(parser: Parser) -> None:
-    _setting(parser, "--out", "DIR", _folder, "./flightrec-out", "where incidents would go")
+    _setting(parser, "--out", "DIR", _folder, None, "where incidents would go (default: ./flightrec-out)")
     parser.add_argument("--pid", type=_pids, help="try the tracers on this process, and not on one of its own")
     text = "the job's Python, to build the native tap for (default: flightrec's own if it has torch, else PATH's)"
     parser.add_argument("--python", metavar="PATH", help=text)

@@ -3,8 +3,10 @@
 import argparse
 import os
 
+from flightrec._commands._options import is_switched_on
 from flightrec._wrapper._child import exec_command
 from flightrec._wrapper._naming import default_naming, ports_of_the_job, spreads
+from flightrec._wrapper._out_folder import default_out, is_fleeting
 from flightrec._wrapper._supervisor import supervise
 from flightrec.evidence._daemon import say
 from flightrec.evidence._errors import InputError
@@ -18,7 +20,7 @@ def main(options: argparse.Namespace) -> int:
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command:
         raise InputError("no command to run. Try `flightrec run -- torchrun --nproc-per-node 4 train.py`.")
-    if os.environ.get("FLIGHTREC_DISABLE", "").lower() not in ("", "0", "false", "no"):
+    if is_switched_on("FLIGHTREC_DISABLE"):
         exec_command(command)
     if options.on_hang == "kill" and options.timeout is None:
         raise InputError("--on-hang kill needs a number for --timeout: a guess must not end a job.")
@@ -34,9 +36,12 @@ def main(options: argparse.Namespace) -> int:
         say("warning: --metrics needs another port than the job's own, so none are served.")
         metrics = None
     shared = naming.shared or options.job is not None or options.collector is not None
+    out = options.out or default_out()
     job = Job(
         name=options.job or naming.name,
-        out=os.fsencode(options.out),
+        out=os.fsencode(out),
+        out_is_fleeting=is_fleeting(out),
+        ras=options.ras,
         timeout_s=options.timeout,
         on_hang=options.on_hang,
         hold_s=options.hold,

@@ -10,6 +10,7 @@ from flightrec.evidence import _incident
 from flightrec.evidence._board import NAME, STANDBY
 from flightrec.evidence._daemon import say
 from flightrec.evidence._errors import InputError
+from flightrec.evidence._masking import masked
 from flightrec.evidence._records import Capture
 from flightrec.evidence._verdict import State
 from flightrec.reports._lines import inert
@@ -27,7 +28,8 @@ class Piece:
     @classmethod
     def load(cls, folder: Path) -> "Piece":
         incident = _incident.load(folder)
-        return cls(folder.resolve(), incident.state, incident.latest())
+        # An earlier release stored the job's text as it was.
+        return cls(folder.resolve(), incident.state, masked(incident.latest()))
 
 
 def merge(pieces: list[Piece]) -> Piece:
@@ -61,9 +63,10 @@ def pieces_at(path: Path) -> list[Piece]:
 
 
 def _stored_in(job: Path) -> list[Path]:
-    """Latest first. A standby is what a job that was killed outright had ready."""
+    """Latest first. A standby, or evidence that was never analysed, is what a job that was killed outright left."""
     incidents, parts = (_incident.numbered(job, kind)[::-1] for kind in ("incident", "part"))
-    others = sorted([*parts, *job.glob(f"{NAME}/{STANDBY}")], key=_written_at, reverse=True)
+    unanalysed = [manifest.parent for manifest in job.glob(f"{_incident.UNANALYSED}*/{_incident.MANIFEST}")]
+    others = sorted([*parts, *unanalysed, *job.glob(f"{NAME}/{STANDBY}")], key=_written_at, reverse=True)
     newer = [other for other in others if not incidents or _written_at(other) > _written_at(incidents[0])]
     return newer + incidents + others[len(newer) :]
 

@@ -24,8 +24,9 @@ from flightrec._wrapper._supervisor import why_unwritable
 from flightrec.agent._capture import Toolbox
 from flightrec.agent._inbox import Inbox, SignalReport
 from flightrec.agent._procfs import is_python
-from flightrec.agent._tools import _itself
+from flightrec.agent._tools import _itself, _snapshot
 from flightrec.agent._tools._base import Runner, Tool, ToolError
+from flightrec.evidence._daemon import NEUTRAL_FOLDER
 from flightrec.evidence._keys import keys_of
 from flightrec.evidence._link import Client, Server, tcp_address
 from flightrec.evidence._runtime import Job, Runtime
@@ -41,8 +42,7 @@ _PATIENT = """
 import resource, sys
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 if hooks := sys.modules.get("_flightrec_hooks"):
-    from _flightrec_hooks import _messages, _ptracer, _signals
-    _ptracer.allow_agent(_messages.folder)
+    from _flightrec_hooks import _signals
     _signals.serve_stacks()
 print(flush=True)
 sys.stdin.read()
@@ -78,18 +78,22 @@ def examine_host(out: Path, python: str | None) -> Iterator[Result]:
     yield from _taps(python)
 
 
-def examine_process(pid: int) -> Iterator[Result]:
+def examine_process(pid: int, *, is_ours: bool = False) -> Iterator[Result]:
     tools = Toolbox.standard()
     yield _trace("Python stacks (py-spy)", tools.sampler, pid)
-    yield _trace("Native stacks (pystack)", tools.tracer, pid)
-    yield _trace("Native stacks (gdb)", tools.debugger, pid)
+    # pystack stops every thread, so it is tried only on a process of our own.
+    if is_ours:
+        yield _trace("Native stacks (pystack)", tools.tracer, pid)
+    yield _try_snapshot(pid)
+    if _snapshot.knows_this_processor():
+        yield _trace("Native stacks (gdb)", tools.debugger, pid)
 
 
 def _with_hooks(runtime: Runtime, environment: dict[bytes, bytes], listener: socket.socket) -> Iterator[Result]:
     with _patient(environment) as patient:
         hint = "Start Python without -I, -E or -S, and see that it may read flightrec's files."
         yield Result("Recording", runtime.marked("reached"), f"rings go to {runtime.path.parent}", hint, essential=True)
-        yield from examine_process(patient.pid)
+        yield from examine_process(patient.pid, is_ours=True)
         own = _itself.can_answer(patient.pid) and bool(_itself.ask(runtime, [patient.pid]))
         yield Result("Python stacks without ptrace", own, remedy=_COMPILE)
         patient.send_signal(signal.SIGSEGV)
@@ -124,14 +128,27 @@ def _trace(what: str, tool: Tool, pid: int) -> Result:
     except ToolError as error:
         if str(error).startswith("not "):
             return Result(what, False, str(error), f"Install {tool.name}.")
-        refused = error.forbidden or "already tracing" in str(error)
-        if not refused and not is_python(pid):
-            return Result(what, False, "not a Python process", "Give the pid of a rank, or of a Python launcher.")
-        return Result(what, False, "refused" if refused else str(error), remedy(pid) if refused else "")
+        return _failure(what, error, pid)
     finally:
         os.close(leash)
         os.close(end)
     return Result(what, True)
+
+
+def _try_snapshot(pid: int) -> Result:
+    what = "Native stacks (snapshot)"
+    if not _snapshot.is_possible():
+        return Result(what, None, "it needs x86-64")
+    found = _snapshot.take([pid])[pid]
+    return _failure(what, found, pid) if isinstance(found, ToolError) else Result(what, True)
+
+
+def _failure(what: str, error: ToolError, pid: int) -> Result:
+    if error.forbidden or "already tracing" in str(error):
+        return Result(what, False, "refused", remedy(pid))
+    if not is_python(pid):
+        return Result(what, False, "not a Python process", "Give the pid of a rank, or of a Python launcher.")
+    return Result(what, False, str(error))
 
 
 def _link() -> Result:
@@ -149,7 +166,9 @@ def _link() -> Result:
 @contextlib.contextmanager
 def _patient(environment: dict[bytes, bytes] | None) -> Iterator["subprocess.Popen[bytes]"]:
     streams = subprocess.PIPE, subprocess.PIPE, subprocess.DEVNULL
-    with subprocess.Popen([sys.executable, "-c", _PATIENT], -1, None, *streams, env=environment) as process:
+    with subprocess.Popen(
+        [sys.executable, "-c", _PATIENT], -1, None, *streams, env=environment, cwd=NEUTRAL_FOLDER
+    ) as process:
         try:
             assert process.stdout is not None
             select.select([process.stdout], [], [], _STARTING_S)

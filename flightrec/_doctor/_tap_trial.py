@@ -1,6 +1,7 @@
 """The tap on a small job. The native kernel enters the cache only if it gives the Python kernel's results and ring."""
 
 import os
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -10,6 +11,7 @@ import msgspec
 from flightrec import hooks
 from flightrec._doctor._tap_build import Target, Unfit, build
 from flightrec.agent._ring import RingReader
+from flightrec.evidence._daemon import NEUTRAL_FOLDER
 from flightrec.hooks import _layout, _names
 
 _RUNNING_S = 180.0
@@ -28,7 +30,7 @@ _PYTHON_KERNEL = {_names.TAP_VARIABLE: "python"}
 
 class Trial:
     def __init__(self, python: str) -> None:
-        self.python = python
+        self.python = os.path.abspath(shutil.which(python) or python)
         self._target: Target | None = None
         self._expected: object = None
 
@@ -89,7 +91,12 @@ class Trial:
         environment |= {"PYTHONPATH": path, _names.RUNTIME_VARIABLE: folder, "GLOO_SOCKET_IFNAME": "lo", **variables}
         try:
             result = subprocess.run(
-                [self.python, *arguments], env=environment, capture_output=True, timeout=_RUNNING_S, check=False
+                [self.python, *arguments],
+                env=environment,
+                cwd=NEUTRAL_FOLDER,
+                capture_output=True,
+                timeout=_RUNNING_S,
+                check=False,
             )
         except (subprocess.TimeoutExpired, OSError) as error:
             raise Unfit(getattr(error, "strerror", None) or "it took too long") from None

@@ -11,8 +11,9 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 
-from flightrec.evidence._daemon import say
+from flightrec.evidence._daemon import NEUTRAL_FOLDER, say
 from flightrec.evidence._runtime import ON_INCIDENT_S, Daemon, Runtime
+from flightrec.hooks import _messages
 from flightrec.hooks._names import RUNTIME_VARIABLE
 
 TEND_EVERY_S = 0.5
@@ -43,10 +44,10 @@ class Daemons:
                         self._start(name)
 
     def request_capture(self) -> None:
-        if (agent := self._runtime.daemon("agent")) is None:
+        if self._runtime.daemon("agent") is None:
             say("warning: cannot capture the job: its agent has died.")
         else:
-            os.kill(agent.pid, signal.SIGUSR1)
+            _messages.send(_messages.numbers("dump"), runtime=str(self._runtime.path))
 
     def reaped(self, pid: int, status: int) -> None:
         for child in [child for child in self._children if child.pid == pid]:
@@ -101,11 +102,11 @@ class Daemons:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=sys.stderr,
-                cwd="/",  # `-m` searches the current folder, where a file of the job's could shadow a module.
+                cwd=NEUTRAL_FOLDER,
                 env={key: value for key, value in os.environ.items() if key != RUNTIME_VARIABLE},
                 pass_fds=[listener.fileno()] if listener else [],
                 start_new_session=True,  # Out of reach of the terminal's signals.
             )
         self._children.append(child)
-        # At once: a rank names the agent as its tracer, and may get there before the agent is up.
+        # At once: the job's processes name the agent as their tracer, and wait for this.
         self._runtime.register(name, child.pid)

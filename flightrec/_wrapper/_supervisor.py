@@ -74,6 +74,7 @@ class _Supervisor:
 
     def _leave(self, *, finished: bool) -> None:
         """The last of a node's wrappers stays for the daemons: a scheduler or a container's end would kill them."""
+        self._mend_the_folder()
         with contextlib.suppress(OSError):
             self._runtime.retire(Pid.of(os.getpid()), "finished" if finished else "failed")
         if self._runtime.ended():
@@ -92,6 +93,7 @@ class _Supervisor:
     def _start_recording(self, root: int) -> None:
         """Whatever goes wrong, the job has started and must be seen through."""
         with contextlib.suppress(OSError):
+            self._runtime.admit(Pid.of(os.getpid()), "wrapper")  # It is one already. From now on it keeps that file.
             self._runtime.admit(Pid.of(root), "root")
         self._daemons.tend()
         watch_task(lambda: self._tell_agent("signalled", target=root, signal=signal.SIGTERM))
@@ -110,12 +112,19 @@ class _Supervisor:
             elif (status := self._reap(root)) is not None:
                 return status
             else:
+                self._mend_the_folder()
                 self._daemons.tend()
+
+    def _mend_the_folder(self) -> None:
+        with contextlib.suppress(OSError):
+            self._runtime.mend()
 
     def _pass_on(self, info: signal.struct_siginfo, root: int) -> None:
         sent_to_group = self._witness.saw(info)
         if info.si_pid == os.getpid():  # SIGPIPE, from a warning of our own.
             return
+        if info.si_signo == signal.SIGUSR1:
+            self._runtime.note_sigusr1()
         if info.si_signo == self._dump_signal:
             self._daemons.request_capture()
             return
