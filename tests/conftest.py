@@ -11,6 +11,8 @@ pytest.register_assert_rewrite("harness")
 
 from harness import FLIGHTREC, Lab  # noqa: E402
 
+from flightrec.analysis import _failures  # noqa: E402
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")
 
@@ -53,9 +55,21 @@ def kernel(request, lab):
     return request.param
 
 
+@pytest.fixture(autouse=True)
+def analysis_errors(monkeypatch):
+    """The analysis outlives its own errors, so a test would not see them otherwise. One that wants any takes it out."""
+    errors, describe = [], _failures.describe
+    monkeypatch.setattr(_failures, "describe", lambda error: errors.append(error) or describe(error))
+    yield errors
+    if errors:
+        raise errors[0]
+
+
 @pytest.fixture
 def lab(tmp_path):
     lab = Lab(tmp_path)
     yield lab
     for job in lab.jobs:
         job.end()
+    for job in lab.jobs:
+        assert "so its opinion is missing" not in job.stderr

@@ -18,7 +18,7 @@ with atheris.instrument_imports(include=["flightrec"]):
     from flightrec.readers._log._facts import Facts
     from flightrec.readers._log._reader import read_log
     from flightrec.reports._lines import plain
-    from flightrec.reports._summary import summary
+    from flightrec.reports._summary import conclusion
 
 PEER = account_of(_flight_recorder.parse(made_files.dump(2, 3, 2)))
 
@@ -39,8 +39,11 @@ def try_one(data):
     with contextlib.suppress(Unreadable):
         if (capture := capture_in(data)) is not None:
             verdict = analyze(capture, "confirmed")
+            # The analysis outlives its own errors, and says so in these ways.
+            assert verdict.cause != "analysis-failed"
+            assert not any("so its opinion is missing" in line for line in verdict.evidence)
             assert to_json(verdict)
-            assert "\x1b" not in plain(summary(verdict, None))
+            assert "\x1b" not in plain(conclusion(verdict, whole=True))
 
 
 seeds = [log.encode() for *_, log in made_files.LOGS.values()] + [made_files.dump(2, 3, 1, as_json=True)]

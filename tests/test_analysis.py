@@ -10,7 +10,7 @@ from flightrec.analysis._analyze import analyze
 from flightrec.analysis._graph import ends
 from flightrec.evidence._frames import folded, site_of
 from flightrec.evidence._ranges import ranges
-from flightrec.evidence._records import Channel, Frame
+from flightrec.evidence._records import Channel, Fault, Frame, Raised
 from flightrec.hooks._groups import runs
 
 WORLD = group(range(4))
@@ -229,3 +229,28 @@ def test_cxx_names_are_folded():
     assert folded("std::vector<a<b>, c>::at(unsigned long) const") == "std::vector<…>::at"
     assert folded("gloo::(anonymous namespace)::ring(int)") == "gloo::(anonymous namespace)::ring"
     assert folded("pthread_cond_wait@@GLIBC_2.3.2") == "pthread_cond_wait"
+
+
+def replicas(*processes):
+    return capture(*(replace(process, replica=f"train_{process.rank}") for process in processes))
+
+
+def test_a_wait_across_replicas_names_the_replica_that_it_is_for():
+    quorum = group([0, 1], "quorum 1")
+    verdict = analyze(replicas(rank(0, counter(quorum, 5, 4)), rank(1, counter(quorum, 4, 4))), "confirmed")
+
+    (waiting,) = verdict.waiting
+    assert (waiting.replica, waiting.waits_for, waiting.waits_for_replica) == ("train_0", (0,), "train_1")
+
+
+def test_the_jobs_own_words_about_ranks_are_not_reworded_for_replicas():
+    quorum = group([0, 1], "quorum 1")
+    failing = rank(1, counter(quorum, 4, 4))
+    chain = (Raised("ValueError", "no"), Raised("TypeError", "tensor must have rank 1"))
+    fault = Fault(failing.id, "exception", 1.0, rank=1, exceptions=chain)
+    evidence = replace(replicas(rank(0, counter(quorum, 5, 4)), failing), trigger="fault", faults=(fault,))
+
+    verdict = analyze(evidence, "confirmed")
+
+    assert verdict.summary.startswith("Replica train_1 raised ValueError")
+    assert verdict.evidence[0] == "It began as TypeError: tensor must have rank 1"

@@ -10,7 +10,6 @@ import pytest
 from harness import EXAMPLES, FLIGHTREC, ROOT, culprits, line_of, python, torchrun
 
 from flightrec.agent._memory import find_oom_line
-from flightrec.agent._raising import is_clean_up
 
 STEPS = """
     import ctypes
@@ -350,35 +349,6 @@ def test_survived_faults_and_failing_helpers_are_no_incident(lab, faults):
     assert (job.wait(), job.incidents()) == (0, [])
 
 
-def test_a_childs_crash_that_the_job_gets_over_is_resolved(lab):
-    job = lab.run(lab.ranks(2, STEPS.format(fault="os.waitpid(os.fork() or os.abort(), 0)")))
-    verdict = ended(lab, job)
-
-    assert (job.wait(), verdict["state"], culprits(verdict)) == (0, "resolved", {1: lab.line("# the fault")})
-
-
-@pytest.mark.parametrize(
-    ("then", "kind"), [("raise ValueError('the real bug')", "crash"), ("time.sleep(1000)", "hang")]
-)
-@pytest.mark.long
-def test_a_childs_harmless_crash_does_not_hide_the_fault_that_follows(lab, then, kind):
-    body = f"""
-        if rank == 0:
-            os.waitpid(os.fork() or os.abort(), 0)
-        for step in range(20):
-            time.sleep(0.1)
-            dist.barrier()
-        if rank == 1:
-            {then}  # the fault
-        dist.barrier()
-    """
-    job = lab.run(lab.ranks(2, body), "--timeout", "2", "--on-hang", "kill")
-    job.wait()
-    verdict = job.verdict(len(job.incidents()))
-
-    assert (verdict["kind"], culprits(verdict)) == (kind, {1: lab.line("# the fault")})
-
-
 def test_daemon_threads_do_not_run_while_an_exception_is_held(lab):
     code = """
         import atexit, os, threading, time
@@ -498,20 +468,44 @@ def test_the_kernels_log_counts_only_for_that_pid_and_only_lately():
     assert find_oom_line(iter(records), 41, now=1000) == ""
 
 
-@pytest.mark.parametrize(
-    ("source", "expected"),
-    [
-        ("try: f()\nfinally: here()", True),
-        ("try: f()\nexcept E: here(); raise", True),
-        ("try: f()\nexcept E: here(); sys.exit(1)", True),
-        ("x = 1\nwith here():\n    f()", True),
-        ("try: f()\nexcept E: here()", False),
-        ("x = 1\nhere()", False),
-        ("not python\n(", False),
-    ],
-)
-def test_an_exception_that_is_being_dealt_with_is_not_hidden(source, expected):
-    assert is_clean_up(source.encode(), 2) is expected
+@pytest.mark.parametrize("handler", ["itself", "its caller"])
+def test_the_back_off_of_a_retry_is_no_crash(lab, handler):
+    body = f"""
+        def fetch():
+            for attempt in range(2):
+                try:
+                    if not os.path.exists("go"):
+                        raise ConnectionError("refused")
+                    return
+                except ConnectionError:
+                    wait_for("go")
+                    {"if attempt == 0: continue" if handler == "itself" else ""}
+                    raise
+        try:
+            rank and fetch()
+        except {"KeyError" if handler == "itself" else "OSError"}:
+            fetch()
+        dist.barrier()
+    """
+    job = lab.run(lab.ranks(2, body), "--timeout", "2")
+    verdict = job.verdict()
+    job.release()
+
+    assert (verdict["kind"], list(culprits(verdict)), job.wait()) == ("hang", [1], 0)
+
+
+def test_a_script_that_was_edited_after_the_start_is_not_quoted(lab):
+    job = lab.run(lab.ranks(2, "wait_for('go')\nassert rank == 0  # the fault\ndist.barrier()"))
+    job.pid_of_rank(0), job.pid_of_rank(1)
+    line, script = lab.line("the fault"), lab.folder / "train.py"
+    script.write_text("the new text\n" * 100)
+    os.utime(script, (0, 0))  # As `rsync` or `cp -p` would leave it.
+    job.release()
+    job.wait()
+
+    assert culprits(job.verdict()) == {1: line}
+    assert "the new text" not in (job.incidents()[0] / "evidence-001.json").read_text()
+    assert "train.py has changed since the job started" in " ".join(job.verdict()["evidence"])
 
 
 def test_a_bus_error_names_the_file_that_was_mapped(lab):

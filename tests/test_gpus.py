@@ -27,6 +27,7 @@ RAS_SERVER = """
     def serve(server):
         while True:
             with server.accept()[0] as link, link.makefile("rw") as lines:
+                say("RAS was asked")
                 for line in lines:
                     if line == "VERBOSE STATUS\\n":
                         while {stuck}:
@@ -65,10 +66,24 @@ def test_the_jobs_own_ras_is_asked_with_a_deadline(lab, server):
     report = ras_text(RAS_BEHIND) if server == "text" else ras_json([9, 9, 8, 9])
     lab.write("report", report.replace("102", str(job.pid_of_rank(2))))
 
-    verdict = lab.collect()
+    verdict = json.loads(lab.flightrec("collect", "--out", "flightrec-out", "--json", "--ras").stdout)
 
     assert [*culprits(verdict)] == ([] if server == "stuck" else [2])
     assert ("RAS gave no report: timed out" in json.dumps(verdict)) == (server == "stuck")
+
+
+@pytest.mark.parametrize("flags", [[], ["--ras"]])
+def test_ras_is_asked_only_if_somebody_has_said_so(lab, flags):
+    body = RAS_SERVER.format(old=False, stuck=False).replace(
+        "time.sleep(600)", "time.sleep(600 * rank), dist.barrier()"
+    )
+    lab.write("report", ras_json([9, 8]))
+    job = lab.run(lab.ranks(2, body), "--timeout", "2", *flags)
+
+    assert [*culprits(job.verdict())] == [1]
+    lab.collect()
+
+    assert ("RAS was asked" in job.stdout) == bool(flags)
 
 
 def test_nvml_gives_xids_errors_use_and_memory_and_may_hang(lab):
@@ -103,7 +118,7 @@ def test_a_hang_on_real_gpus_has_the_recorder_and_the_devices(lab):
             value.item()
         """,
     )
-    job = lab.run(torchrun(script, ranks=2), "--timeout", "10", env={"NCCL_SOCKET_IFNAME": "lo"})
+    job = lab.run(torchrun(script, ranks=2), "--timeout", "10", "--ras", env={"NCCL_SOCKET_IFNAME": "lo"})
 
     assert [*culprits(job.verdict())] == [1]
     capture = job.evidence()[0]

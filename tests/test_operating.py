@@ -17,7 +17,6 @@ from harness import FLIGHTREC, assert_refused, python, wait_until
 from prometheus_client.parser import text_string_to_metric_families
 
 from flightrec.collector import _notifier
-from flightrec.evidence._retention import prune
 
 LAGGARD = """
 import flightrec
@@ -165,21 +164,30 @@ def test_the_first_and_the_newest_incidents_are_kept(lab):
     wait_until(lambda: [folder.name for folder in job.incidents()] == ["incident-001", "incident-004"], job.incidents)
 
 
-def test_captures_of_a_healthy_job_do_not_push_a_fault_out(tmp_path):
-    for number, kind in enumerate(("healthy", "hang", "crash", "healthy", "healthy"), 1):
-        (tmp_path / f"incident-00{number}").mkdir()
-        (tmp_path / f"incident-00{number}/verdict.json").write_text(json.dumps({"schema": 1, "kind": kind}, indent=2))
+def test_a_collector_that_stands_alone_has_a_command_and_metrics_of_its_own(lab):
+    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
+        address, port = f"127.0.0.1:{first.getsockname()[1]}", second.getsockname()[1]
+    options = {"env": {"FLIGHTREC_SECRET": "a secret"}, "isolate": False}
+    own = ["--on-incident", "cat > told", "--metrics", f"127.0.0.1:{port}"]
+    collector = lab.start([FLIGHTREC, "collector", "--collector", address, *own], **options)
+    collector.prints("waiting for a job")
+    body = "dist.barrier(); wait_for('go'); assert rank == 0; dist.barrier()"
+    job = lab.run(lab.ranks(2, body), "--collector", address, "--on-incident", "touch theirs", **options)
 
-    removed = prune(tmp_path, 2, 1 << 20, tmp_path / "incident-005")
-    assert [folder.name for folder in removed] == ["incident-004", "incident-003"]
+    job.until(lambda: scrape(port).get("ranks") == 2, "the metrics")
+    job.release()
+
+    assert (job.wait(), collector.wait()) == (1, 0)
+    assert json.loads((lab.folder / "told").read_text())["kind"] == "crash"
+    assert not (lab.folder / "theirs").exists()
 
 
-def test_size_is_capped_and_pauses_go_first(tmp_path):
-    for name in ("incident-001", "pause-002", "incident-003", "incident-004", "incident-005"):
-        (tmp_path / name).mkdir()
-        (tmp_path / name / "evidence-001.json").write_bytes(bytes(100))
+def test_a_collector_that_stands_alone_tells_the_job_that_it_runs_no_command_of_the_jobs(lab):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    options = {"env": {"FLIGHTREC_SECRET": "a secret"}, "isolate": False}
+    lab.start([FLIGHTREC, "collector", "--collector", address], **options).prints("waiting for a job")
 
-    removed = prune(tmp_path, 20, 350, tmp_path / "incident-005")
-    assert [folder.name for folder in removed] == ["pause-002", "incident-003"]
-    prune(tmp_path, 20, 1, tmp_path / "incident-005")
-    assert sorted(os.listdir(tmp_path)) == ["incident-001", "incident-005"]
+    job = lab.run(["sleep", "999"], "--collector", address, "--on-incident", "true", **options)
+
+    job.prints("give --on-incident to `flightrec collector`")

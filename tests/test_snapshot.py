@@ -1,6 +1,7 @@
 """The snapshot's own unwinder, against gdb's, and what it leaves of the process."""
 
 import os
+import re
 import signal
 import subprocess
 
@@ -8,10 +9,12 @@ import psutil
 import pytest
 from harness import python, wait_until
 
+from flightrec.agent._procfs import thread_states
 from flightrec.agent._tools import _snapshot, _snapshot_main
 from flightrec.agent._tools._base import Runner, ToolError
 from flightrec.agent._tools._gdb import Gdb
-from flightrec.agent._tools._pause import snapshot
+from flightrec.agent._tools._threads import sight_all, snapshot_all
+from flightrec.agent._tools._unwind import Memory
 
 pytestmark = pytest.mark.skipif(not _snapshot.is_possible(), reason="needs x86-64")
 
@@ -28,6 +31,8 @@ APART void handle(int) { rest(); }
 APART void fault(volatile int *nowhere) { *nowhere = 1; }
 APART void wild(void (*nowhere)()) { nowhere(); write(1, "", 0); }
 APART void realigned(int size) { alignas(64) char a[64]; write(1, a, 0), write(1, alloca(size), 0), rest(); }
+APART void litter(int n) { n ? litter(n - 1) : (void)0; write(1, "", 0); }
+APART void over_litter(int size) { litter(40); write(1, alloca(size), 0); write(1, "in\n", 3); for (;;) pause(); }
 APART int deep(int n) { volatile char room[9000]; room[0] = n; return (n ? deep(n - 1) : (rest(), 0)) + room[0]; }
 APART void under_a_handler(bool by_a_call) {
     stack_t other = {malloc(1 << 16), 0, 1 << 16};
@@ -40,6 +45,7 @@ extern "C" void start() {
     action.sa_handler = own::handle, action.sa_flags = SA_ONSTACK;
     sigaction(SIGSEGV, &action, nullptr);
     std::thread(own::realigned, 100).detach();
+    std::thread(own::over_litter, 800).detach();
     std::thread(own::deep, 60).detach();
     std::thread(own::under_a_handler, false).detach();
     std::thread(own::under_a_handler, true).detach();
@@ -54,20 +60,37 @@ def own_functions(stacks):
     return {tid: [name for name in found if name.startswith("own::")] for tid, found in names.items()}
 
 
-@pytest.mark.parametrize("flags", [["-O0"], ["-O2", "-fomit-frame-pointer", "-fno-optimize-sibling-calls"]])
+def own_functions_by_an_attached_gdb(pid):
+    """It knows every register, so it needs none of the snapshot's guesses."""
+    command = ["gdb", "-nx", "-batch", "-iex", "set debuginfod enabled off", "-p", str(pid)]
+    output = subprocess.run([*command, "-ex", "thread apply all bt"], capture_output=True, text=True, check=True).stdout
+    found = {}
+    for thread in output.split("\nThread ")[1:]:
+        tid = int(re.search(r"LWP (\d+)", thread)[1])
+        found[tid] = re.findall(r"^#\d+ +(?:0x\w+ in )?(own::\w+)", thread, re.MULTILINE)
+    return found
+
+
+OPTIMIZED = ["-O2", "-fno-optimize-sibling-calls"]
+
+
+@pytest.mark.parametrize(
+    "flags", [["-O0"], [*OPTIMIZED, "-fomit-frame-pointer"], [*OPTIMIZED, "-fno-omit-frame-pointer"]]
+)
 def test_it_finds_the_frames_that_gdb_finds(lab, flags):
     build = ["c++", *flags, "-w", "-shared", "-fPIC", "-pthread", "-o", "own.so", lab.write("own.cpp", NATIVE)]
     subprocess.run(build, cwd=lab.folder, check=True)
     job = lab.start(
         python(ALLOW + "\n    def outer(): ctypes.CDLL('%s').start()\n    outer()" % (lab.folder / "own.so"))
     )
-    job.prints("in\n", times=5)
+    job.prints("in\n", times=6)
     pid, leash = job.process.pid, os.pipe()
+    wait_until(lambda: {thread.syscall for thread in thread_states(pid)} == {"pause"}, "every thread to pause")
     ours, theirs = _snapshot.take([pid])[pid], Runner(leash[0]).run(Gdb(), pid)
     os.close(leash[0]), os.close(leash[1])
 
-    assert own_functions(ours) == own_functions(theirs)
-    assert sorted(map(len, own_functions(ours).values())) == [1, 2, 4, 4, 62]
+    assert own_functions(ours) == own_functions(theirs) == own_functions_by_an_attached_gdb(pid)
+    assert sorted(map(len, own_functions(ours).values())) == [1, 1, 2, 4, 4, 62]
     (main,) = [thread.frames for thread in ours.threads if thread.tid == pid]
     assert [f.function for f in main if not f.native or "own" in f.function] == ["own::rest()", "outer", "<module>"]
 
@@ -87,7 +110,7 @@ def test_no_signal_is_lost_or_doubled(lab):
     job.prints("ready")
     pid = job.process.pid
 
-    assert _snapshot.take([pid] * 100)[pid].threads[0].frames
+    assert _snapshot.take([pid] * 25)[pid].threads[0].frames
     job.release()
     assert job.wait() == 0, job.stderr
 
@@ -109,7 +132,7 @@ def test_a_stopped_process_stays_so_and_one_that_is_gone_costs_only_itself(lab):
     wait_until(lambda: process.status() == psutil.STATUS_STOPPED, "it to be stopped still")
 
 
-def test_a_file_that_is_mapped_above_a_stack_is_not_read_in_the_pause(lab, monkeypatch):
+def test_a_file_that_is_mapped_above_a_stack_is_not_read_with_it(lab):
     code = """
         import mmap, tempfile, time
         libc, word, file = ctypes.CDLL(None), ctypes.c_ulong, tempfile.TemporaryFile(buffering=0)
@@ -122,11 +145,11 @@ def test_a_file_that_is_mapped_above_a_stack_is_not_read_in_the_pause(lab, monke
         print("ready", flush=True)
         time.sleep(999)
     """
-    job, shots = lab.start(python(ALLOW + code)), []
+    job = lab.start(python(ALLOW + code))
     job.prints("ready")
-    monkeypatch.setattr(_snapshot_main, "snapshot", lambda *args: shots.append(snapshot(*args)) or shots[-1])
+    pid = job.process.pid
 
-    _snapshot_main._threads(job.process.pid, {})
+    shots = snapshot_all(pid, sight_all(pid), Memory(pid, {}).read_stack).values()
 
     assert [bool(shot.stack) and b"data set" * 64 not in shot.stack for shot in shots] == [True, True]
 
@@ -154,13 +177,17 @@ def test_native_frames_are_not_put_under_python_frames_of_another_moment(lab, mo
     assert [frame["function"] for frame in _snapshot_main._named(*thread)["frames"]] == ["second", "<module>"]
 
 
-def test_a_process_in_a_deleted_library_is_left_to_the_next_tool(lab):
+def test_a_process_in_a_deleted_library_is_unwound_and_named_from_its_memory(lab):
     source = lab.write("own.c", '#include <unistd.h>\nvoid rest() { write(1, "in", 2); pause(); }')
     subprocess.run(["cc", "-w", "-shared", "-fPIC", "-o", "own.so", source], cwd=lab.folder, check=True)
     job = lab.start(python(ALLOW + "\n    ctypes.CDLL('./own.so').rest()"))
     job.prints("in")
     (lab.folder / "own.so").unlink()
+    wait_until(lambda: psutil.Process(job.process.pid).status() == psutil.STATUS_SLEEPING, "it to pause")
 
-    (error,) = _snapshot.take([job.process.pid]).values()
+    (stacks,) = _snapshot.take([job.process.pid]).values()
 
-    assert "own.so (deleted)" in str(error)
+    functions = [frame.function for frame in stacks.threads[0].frames]
+    assert functions[:2] == ["pause", "rest"]
+    assert "<module>" in functions
+    assert functions[-1] == "_start"

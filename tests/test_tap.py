@@ -350,3 +350,30 @@ def test_the_hooks_import_only_the_standard_library(lab):
 
     assert job.wait() == 0
     assert set(job.stdout.split()) - sys.stdlib_module_names == {"_flightrec_hooks"}
+
+
+DEEPEST = """
+    tensor, group, limit = torch.ones(1), dist.group.WORLD, sys.getrecursionlimit()
+    def call_at(depth, collective):
+        return call_at(depth - 1, collective) if depth else collective()
+    for collective in (lambda: dist.all_reduce(tensor), lambda: group.allreduce([tensor]).wait()):
+        for depth in range(limit, limit - 60, -1):
+            try:
+                call_at(depth, collective)
+                say(f"fits at {depth}")
+            except RecursionError:
+                pass
+    assert sys.getrecursionlimit() == limit
+"""
+
+
+def test_a_collective_fits_under_the_recursion_limit_wherever_it_would_without_the_tap(lab):
+    bare = lab.start(lab.ranks(1, DEEPEST))
+    assert bare.wait() == 0, bare.stderr
+
+    (ring,) = record(lab, 1, DEEPEST)
+
+    fitting = bare.stdout.splitlines()[1:]
+    assert 0 < len(fitting) < 120
+    assert lab.jobs[-1].stdout.splitlines()[1:] == fitting
+    assert ring.channels[0].entered >= len(fitting)

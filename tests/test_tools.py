@@ -12,6 +12,7 @@ from harness import python, wait_until
 from flightrec.agent import _memory, _procfs
 from flightrec.agent._capture import Capturer, Toolbox
 from flightrec.agent._findings import Findings
+from flightrec.agent._tools import _snapshot
 from flightrec.agent._tools._base import Runner, ToolError
 from flightrec.agent._tools._gdb import Gdb
 from flightrec.agent._tools._pyspy import PySpy
@@ -40,6 +41,7 @@ class Script:
     code: str
     deadline_s: float = 60
     name = "stand-in"
+    native = True
     pauses = True
     memory_bytes = 1
 
@@ -115,7 +117,7 @@ def test_a_process_is_left_as_it_was_found(runner, target, tool):
     os.kill(target.pid, signal.SIGSTOP)
     wait_until(lambda: status(target) == psutil.STATUS_STOPPED, "it to stop")
 
-    assert Findings(runner).gather(tool, [target]) == ([target] if tool.name == "gdb" else [])
+    assert Findings(runner).gather(tool, [target]) == []
     wait_until(lambda: status(target) == psutil.STATUS_STOPPED, "it to be stopped still")
 
 
@@ -149,10 +151,19 @@ def test_the_process_runs_on_if_the_agent_is_killed_in_the_middle(lab, target):
         (Script("import time; time.sleep(1000)", deadline_s=0.5), "stand-in: no answer in 0.5 s"),
     ],
 )
-def test_gdb_steps_in_for_a_tracer_that_fails(runner, target, broken, note):
+def test_the_snapshot_steps_in_for_a_tracer_that_fails(runner, target, broken, note):
     found = Capturer(None, None, runner, Toolbox(PySpy(), broken, Gdb())).dying(target)
 
     assert found.notes == (note,)
+    assert [stacks.tool for stacks in found.stacks] == ["py-spy", "snapshot+pystack"]
+
+
+def test_gdb_steps_in_for_a_snapshot_that_fails(runner, target, monkeypatch):
+    monkeypatch.setattr(_snapshot, "take", lambda pids: dict.fromkeys(pids, ToolError("no luck")))
+
+    found = Capturer(None, None, runner, Toolbox.standard()).dying(target, may_survive=True)
+
+    assert found.notes == ("snapshot+pystack: no luck",)
     assert [stacks.tool for stacks in found.stacks] == ["py-spy", "gdb"]
 
 

@@ -24,8 +24,8 @@ def at_call(number, entered, completed):
 class TwoNodes:
     """A collector's triage with a clock of its own. It stands in for the link too."""
 
-    def __init__(self, out):
-        self.job = Job("job", os.fsencode(out), TIMEOUT_S, "report", 5.0)
+    def __init__(self, out, on_hang="report"):
+        self.job = Job("job", os.fsencode(out), TIMEOUT_S, on_hang, 5.0)
         self.nodes, self.now, self.sent, self.opened = Nodes(), 1.0, [], []
         self.triage = Triage(
             self.job, self.nodes, Requests(self, self.nodes), Audience(self), RollCall(TIMEOUT_S), self.opened.append
