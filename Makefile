@@ -15,9 +15,10 @@ test: programs setup
 test-long: programs setup  ## The rest of the examples, and the slowest variants.
 	$(BIN)/pytest -n 2 -m long $(ARGS)
 
-test-cluster: setup  ## Two hosts, Slurm, mpirun and containers. It makes namespaces, so it needs root.
+test-cluster: programs setup  ## Two hosts, Slurm, mpirun, containers and Yama. It makes namespaces, so it needs root.
 	.ci/need slurmctld:slurmctld slurmd:slurmd srun:slurm-client mpirun:openmpi-bin ucx_info:ucx-utils \
-		ip:iproute2 nft:nftables
+		ip:iproute2 nft:nftables qemu-system-x86_64:qemu-system-x86
+	tests/cluster/prepare_guest build/guest
 	$(BIN)/pip install --quiet mpi4py
 	$(BIN)/pytest -n 2 tests/cluster $(ARGS)
 
