@@ -6,18 +6,22 @@ Every repetition in the patterns is bounded or cannot overlap, so the time is li
 """
 
 import functools
+import itertools
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TypeVar
 
+from flightrec.evidence._credential_names import read_name
+from flightrec.evidence._credential_values import ESCAPE, is_a_path, is_made_of_words, looks_random
 from flightrec.evidence._job_text import with_job_text
+from flightrec.evidence._named_credentials import named_credentials
 
 MASK = "***"
 
 _T = TypeVar("_T")
 
 _SHORTEST_KNOWN = 8  # A shorter value would be found inside ordinary words.
-_SHORTEST_RANDOM = 16
+_HUGGING_FACE_LENGTH = 34  # Of a token without its prefix
 _LONGEST_CREDENTIAL = 4096
 
 _ISSUED = (
@@ -36,59 +40,54 @@ _ISSUED = (
     r"eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*",  # A JSON web token
 )
 
+_START_OF_A_WORD = rf"(?:\b|{ESCAPE})"
+_BY_PREFIX = re.compile(rf"(?:(?<![\w-])|{ESCAPE})(?P<secret>{'|'.join(_ISSUED)})")
+_WORD_IN_CAMEL_CASE = re.compile(r"(?:^|[A-Z])[a-z]{2,14}(?![a-z])")
+
 # In each of these, whatever stands in the group `secret` is a credential.
 _BY_FORM = tuple(
     re.compile(pattern)
     for pattern in (
-        r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?P<secret>(?:[^-]|-(?!----))+)",
-        rf"(?<![\w-])(?P<secret>{'|'.join(_ISSUED)})",
-        # A password in a URL. Digits and then a slash are a port.
-        r"""://[^\s/:'"]{0,256}:(?!\d{1,5}[/?,])(?P<secret>(?:(?!://)[^\s'"]){1,512})@(?=[\w\[{])""",
-        r"://(?P<secret>[\w%.~-]{20,512})(?::(?:x-oauth-basic|\*\*\*)?)?@",
-        r"""(?i)[?&;](?:[\w-]{0,20}(?:signature|credential|accesskeyid)|sig|key|auth)=(?P<secret>[^\s&#'"<>)]+)""",
+        r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?P<secret>(?:[^-]|-(?!----))+)",
+        # A password in a URL. Digits and then a slash are a port, and `@sha256:` is an image's digest.
+        r"""://[^\s/:'"]{0,256}:(?!\d{1,5}[/?,])(?P<secret>(?:(?!://)[^\s'"]){1,512})@(?!sha\d{3}:)(?=[\w\[{])""",
+        # A token in the place of a URL's user. Azure's storage puts the name of a container there.
+        r"://(?<!abfs://)(?<!abfss://)(?<!wasb://)(?<!wasbs://)"
+        r"(?P<secret>[\w%.~-]{20,512})(?::(?:x-oauth-basic|\*\*\*)?)?@(?!sha\d{3}:)",
+        r"""(?i)[?&;](?:[\w-]{0,20}(?:signature|credential|accesskeyid)|sig|auth)=(?P<secret>[^\s&#'"<>)]+)""",
         r"(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/(?P<secret>[\w/-]{16,})",
         r"""(?i)authorization['"\]]{0,2} ?[:=,] ?[bf]?['"]?(?:[a-z]{3,10} +)?"""
         r"(?P<secret>(?=[\w.~+/-]{0,64}[\d=]|(?<=basic )|(?<=bearer ))[\w.~+/=-]{8,})",
-        r"\b[Bb]earer +(?P<secret>(?=[\w.~+/=-]{0,64}\d)[\w.~+/=-]{8,})",
-        r"""(?i)\bcookie['"]? ?: ?['"]?(?P<secret>[\w-]{1,64}=[^\n'"]+)""",
+        _START_OF_A_WORD + r"[Bb]earer(?: +|%20)(?P<secret>(?=[\w.~+/=-]{0,64}\d)[\w.~+/=-]{8,})",
+        _START_OF_A_WORD + r"""(?i:cookie)['"]? ?: ?['"]?(?P<secret>[\w-]{1,64}=[^\n'"]+)""",
         r"""(?:\bauth ?= ?|Auth|\blogin)\( ?['"][^'"]{0,256}['"], ?['"](?P<secret>[^'"]+)""",
-        r"""\blogin(?:\((?:key ?= ?)?['"]| +)(?P<secret>(?=[\w-]{0,64}\d)[\w-]{16,})""",
+        r"""\blogin\([^\n]{0,256}?\bkey ?= ?['"](?P<secret>[^'"\n]+)""",
         r"""\bcurl\b[^\n]{0,256}?(?:-u|--user)['",]{0,2} +['"]?[^\s:'"]{1,64}:(?P<secret>[^\s'"]+)""",
     )
 )
 
-# The end of a name that is given to a credential, as in HF_TOKEN, db_password or --api-key.
-_NAME = (
-    r"(?P<name>token|secret|pass(?:word|wd|phrase)|(?<![a-z])pwd|(?<=_)pass|credentials?"
-    r"|(?:api|access|secret|private|account|auth|license|subscription)[_ -]?key)"
+# In these it may also be a path or a host.
+_BY_A_WEAK_FORM = (
+    re.compile(r"""(?i)[?&;]key=(?P<secret>[^\s&#'"<>)]+)"""),
+    re.compile(r"""\blogin(?:\(['"]| +)(?P<secret>(?=[\w-]{0,64}\d)[\w-]{16,})"""),
 )
-_VALUE = r"""(?:[bfr]{0,2}\\?(?P<quote>['"]))?(?P<secret>(?(quote)(?:(?!\\?(?P=quote))[^\n])+|[^\s'",;&)}\]]+))"""
-_ASSIGNED = re.compile(rf"""(?i){_NAME}\\?['"]?\]?(?:: ?str)? {{0,4}}(?:==?|:) {{0,4}}{_VALUE}""")
-_AS_A_DEFAULT = re.compile(rf"""(?i)(?:get|getenv|setdefault|putenv)\(['"]\w{{0,40}}?{_NAME}['"], ?(?=['"]){_VALUE}""")
-_AS_AN_OPTION = re.compile(rf"""(?i)--[\w-]{{0,40}}?{_NAME}(?:['"],)? +(?!['"]?-){_VALUE}""")
-_IN_A_SENTENCE = re.compile(rf"""(?i)\b{_NAME} (?:is |was |provided: )?['"]?(?P<secret>[\w+=-]{{16,}})""")
-_ENDS_IN_A_NAME = re.compile(rf"(?i){_NAME}\Z")
 
-# In this field a token is as often a piece of text as a credential.
-_OF_A_TOKENIZER = re.compile(
-    r"(?i)(?:bos|eos|eot|pad|unk|sep|cls|mask|stop|start|end|special|image|video|audio|next|last|first|new|per|max"
-    r"|unexpected)[_ -]?\Z"
-)
-_NO_CREDENTIAL = re.compile(
-    r"None|True|False|null|true|false|-?[\d.]{1,7}|<.*>|\[.*\]?|\{.*\}?|\$.*|%s|\*+|[~.]?/[\w.-]+/.*"
-)
-_CODE = re.compile(r"[A-Za-z_][A-Za-z_.]*[(\[].*|[A-Za-z_]+(?:\.[A-Za-z_]+)+")
+# What shows that a word is only a part of a longer word, a host, a path or a URL's scheme.
+_JOINED_BEFORE = re.compile(r"""(?:[\w/@]|\w[.-]|\bhost(?: ?name)?['"]?[ =:]{1,2}['"]?)\Z""")
+_JOINED_AFTER = re.compile(r"[\w/]|[.-]\w|://|:\d")
+_ENDS_IN_AN_ESCAPE = re.compile(rf"{ESCAPE}\Z")
 
 
 def mask(text: str, known: Collection[str] = ()) -> str:
-    """`known` are values that are credentials wherever they stand."""
+    """`known` are values that are credentials even where the text gives them no name."""
     for value in sorted(known, key=len, reverse=True):
-        text = text.replace(value, MASK)
+        text = _without_a_known_value(text, value)
+    text = _BY_PREFIX.sub(_without_an_issued_token, text)
     for pattern in _BY_FORM:
         text = pattern.sub(_without_the_secret, text)
-    for pattern in (_ASSIGNED, _AS_A_DEFAULT, _AS_AN_OPTION):
-        text = pattern.sub(_without_a_named_secret, text)
-    return _IN_A_SENTENCE.sub(_without_a_random_secret, text)
+    for pattern in _BY_A_WEAK_FORM:
+        text = pattern.sub(_without_a_likely_secret, text)
+    return _without_named_credentials(text)
 
 
 def masked_start(text: str, length: int, known: Collection[str] = ()) -> str:
@@ -108,22 +107,46 @@ def masked(record: _T, known: Collection[str] = ()) -> _T:
 def credentials_in(environment: Mapping[str, str], command: Sequence[str]) -> set[str]:
     """The values of the variables and options whose names say that they are credentials."""
     found = set()
-    for name, value in (*environment.items(), *_options(command)):
-        ending = _ENDS_IN_A_NAME.search(name)
-        if ending is None or len(value) < _SHORTEST_KNOWN or name in ("PWD", "OLDPWD"):
-            continue
-        if not _OF_A_TOKENIZER.search(name[: ending.start()]) and not _NO_CREDENTIAL.fullmatch(value):
+    for spelling, value in (*environment.items(), *_settings(command)):
+        name = read_name(spelling)
+        if name is not None and name.holds_a_credential(value):
             found.add(value)
-    return found
+    for option, following in itertools.pairwise(command):
+        if _is_given_a_credential(option, following):
+            found.add(following)
+    return {value for value in found if len(value) >= _SHORTEST_KNOWN}
 
 
-def _options(command: Sequence[str]) -> Iterable[tuple[str, str]]:
-    for word, following in zip(command, [*command[1:], ""], strict=False):
+def _settings(command: Sequence[str]) -> Iterable[tuple[str, str]]:
+    for word in command:
         name, has_value, value = word.partition("=")
         if has_value:
             yield name, value
-        elif word.startswith("-") and not following.startswith("-"):
-            yield word, following
+
+
+def _is_given_a_credential(option: str, following: str) -> bool:
+    if not option.startswith("-") or "=" in option or following.startswith("-"):
+        return False
+    name = read_name(option)
+    if name is None or not name.holds_a_credential(following):
+        return False
+    return not name.is_a_switch or looks_random(following)
+
+
+def _without_a_known_value(text: str, value: str) -> str:
+    if value not in text:
+        return text
+    if not is_made_of_words(value):
+        return text.replace(value, MASK)
+    # A password such as `postgres` is also a part of hosts and paths, which a diagnosis needs.
+    return re.sub(re.escape(value), lambda match: MASK if _stands_alone(match) else value, text)
+
+
+def _stands_alone(match: re.Match[str]) -> bool:
+    before = match.string[max(0, match.start() - 48) : match.start()]
+    if _JOINED_BEFORE.search(before) and not _ENDS_IN_AN_ESCAPE.search(before):
+        return False
+    return _JOINED_AFTER.match(match.string, match.end()) is None
 
 
 def _without_the_secret(match: re.Match[str]) -> str:
@@ -132,33 +155,32 @@ def _without_the_secret(match: re.Match[str]) -> str:
     return before + MASK + after
 
 
-def _without_a_random_secret(match: re.Match[str]) -> str:
-    return _without_the_secret(match) if _looks_random(match["secret"]) else match[0]
-
-
-def _without_a_named_secret(match: re.Match[str]) -> str:
-    return _without_the_secret(match) if _is_a_credential(match) else match[0]
-
-
-def _is_a_credential(match: re.Match[str]) -> bool:
+def _without_a_likely_secret(match: re.Match[str]) -> str:
     value = match["secret"]
-    before_the_name = match.string[max(0, match.start("name") - 16) : match.start("name")]
-    is_a_token = match["name"].lower() == "token"
-    is_a_short_number = value.isdecimal() and not is_a_token
-    if _NO_CREDENTIAL.fullmatch(value) and not is_a_short_number:
-        return False
-    if is_a_token and _OF_A_TOKENIZER.search(before_the_name):
-        return False
-    if match["quote"] or match.re is _AS_AN_OPTION:
-        return True
-    # With no quotes it may be code, as in `token=args.token`, or a sentence, as in `token: expected a number`.
-    if _CODE.fullmatch(value) or _ENDS_IN_A_NAME.fullmatch(value.rpartition("_")[2]):
-        return False
-    separator = match.string[match.end("name") : match.start("secret")]
-    is_a_plain_word = re.fullmatch(r"[A-Za-z_][a-z_]*[.:]?", value) is not None
-    return not is_a_plain_word or separator == "="
+    is_a_host = "-" in value and is_made_of_words(value)
+    return match[0] if is_a_host or is_a_path(value) else _without_the_secret(match)
 
 
-def _looks_random(value: str) -> bool:
-    has_digits = any(map(str.isdecimal, value))
-    return len(value) >= _SHORTEST_RANDOM and has_digits and any(map(str.isalpha, value))
+def _without_an_issued_token(match: re.Match[str]) -> str:
+    return match[0] if _is_an_ordinary_name(match["secret"]) else _without_the_secret(match)
+
+
+def _is_an_ordinary_name(token: str) -> bool:
+    """Two of the prefixes also start the names of folders, as in `hf_Llama3Converted` and `sk-learn-run-1`."""
+    prefix, rest = token[:3], token[3:]
+    if prefix == "sk-":
+        return is_made_of_words(rest)
+    if prefix == "hf_" and len(rest) != _HUGGING_FACE_LENGTH:
+        letters_in_words = sum(map(len, _WORD_IN_CAMEL_CASE.findall(rest)))
+        return letters_in_words >= len(rest) / 2
+    return False
+
+
+def _without_named_credentials(text: str) -> str:
+    kept = []
+    position = 0
+    for start, end in named_credentials(text):
+        kept.append(text[position:start])
+        position = end
+    kept.append(text[position:])
+    return MASK.join(kept)
