@@ -2,12 +2,20 @@
 
 import ast
 import enum
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 _WITHS = (ast.With, ast.AsyncWith)
+# Context managers that never replace an exception, by the last part of their names. Any other may.
+_LETS_IT_PASS = re.compile(
+    r"open|closing|nullcontext|suppress|TemporaryDirectory|(?:Named)?TemporaryFile|tqdm|phase"
+    r"|(?:\w*_)?(?:lock|mutex)|\w*Lock"
+    r"|no_grad|enable_grad|set_grad_enabled|inference_mode|autocast|detect_anomaly|sdpa_kernel|device|stream"
+    r"|no_sync|join|Join|accumulate|summon_full_params|profile|record_function"
+)
 
 
 class Fate(enum.IntEnum):
@@ -43,6 +51,20 @@ def fate_in_caller(source: bytes, line: int, types: Collection[str]) -> Fate:
     if blocks is None:
         return Fate.SILENCED
     return max((_fate_in(block, types) for block in blocks if not _is_clean_up(block)), default=Fate.PRINTED)
+
+
+def fate_in_library(source: bytes, line: int, types: Collection[str]) -> Fate:
+    """For a library's frame that it has yet to reach. Outside a loop, a handler may only be there to report it."""
+    blocks = _blocks_around(source, line)
+    if blocks is None:
+        return Fate.SILENCED
+    fate = Fate.PRINTED
+    for index, block in enumerate(blocks):
+        if not _is_clean_up(block):
+            can_try_again = any(isinstance(outer.statement, _LOOPS) for outer in blocks[index + 1 :])
+            at_most = Fate.HANDLED if can_try_again else Fate.SILENCED
+            fate = max(fate, min(_fate_in(block, types), at_most))
+    return fate
 
 
 def may_silence(source: bytes, line: int) -> bool:
@@ -98,8 +120,13 @@ def _fate_in(block: _Block, types: Collection[str]) -> Fate:
     if isinstance(statement, ast.ExceptHandler):
         return _fate_in_handler(statement)
     if isinstance(statement, _WITHS):
-        suppresses = any(_suppresses(item.context_expr, types) for item in statement.items)
-        return Fate.HANDLED if suppresses else Fate.PRINTED
+        contexts = [item.context_expr for item in statement.items]
+        if any(_suppresses(context, types) for context in contexts):
+            return Fate.HANDLED
+        is_leaving = block.part == "items"
+        return Fate.PRINTED if is_leaving or all(map(_lets_it_pass, contexts)) else Fate.SILENCED
+    if block.part == "body" and _is_loop_of_attempts(statement):
+        return Fate.HANDLED
     if any(_ways_out(getattr(statement, "finalbody", []))):
         return Fate.HANDLED
     if block.part == "body":
@@ -139,7 +166,7 @@ def _may_catch(caught: ast.expr | None, types: Collection[str]) -> bool:
     if name in ("IOError", "EnvironmentError"):
         name = "OSError"
     # Any other name, such as RETRYABLE or socket.timeout, may stand for any class.
-    is_a_class_name = name[:1].isupper() and not name.isupper()
+    is_a_class_name = name.lstrip("_")[:1].isupper() and not name.isupper()
     return name in types or not is_a_class_name
 
 
@@ -147,6 +174,19 @@ def _suppresses(context: ast.expr, types: Collection[str]) -> bool:
     if not isinstance(context, ast.Call) or not ast.unparse(context.func).endswith("suppress"):
         return False
     return any(_may_catch(caught, types) for caught in context.args)
+
+
+def _lets_it_pass(context: ast.expr) -> bool:
+    named = context.func if isinstance(context, ast.Call) else context
+    return bool(_LETS_IT_PASS.fullmatch(ast.unparse(named).rpartition(".")[2]))
+
+
+def _is_loop_of_attempts(statement: ast.AST) -> bool:
+    """tenacity and stamina retry by `for attempt in ...: with attempt: ...`."""
+    if not isinstance(statement, ast.For | ast.AsyncFor) or not isinstance(statement.body[0], _WITHS):
+        return False
+    context = statement.body[0].items[0].context_expr
+    return len(statement.body) == 1 and ast.unparse(context) == ast.unparse(statement.target)
 
 
 def _is_raise_from_none(node: ast.AST) -> bool:

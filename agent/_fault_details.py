@@ -40,14 +40,14 @@ class FaultDetails:
         found = LateStacks(fault.id)
         if stacks is not None:
             found = attempt("its stacks", stacks.result, found)
-        if fault.exceptions:
-            describe = functools.partial(fit_to_store, fault.exceptions, fault.id, Sources(secrets))
-            chain = attempt("its exception", describe, without_details(bare).fault.exceptions)
-            fault = replace(fault, exceptions=chain)
         if not fault.minor or fault.helper:
             read_output = functools.partial(self._output_deadline.call, lambda: watched.last_output(secrets))
             output = attempt("its output", read_output, fault.output)
             fault = replace(fault, output=output)
+        if fault.exceptions:
+            describe = functools.partial(fit_to_store, fault.exceptions, fault.id, Sources(secrets), fault.output)
+            chain = attempt("its exception", describe, without_details(bare).fault.exceptions)
+            fault = replace(fault, exceptions=chain)
         fault = attempt("its memory use", lambda: _with_memory(fault, watched), fault)
         state: RunState = "running" if watched.alive() and not fault.helper else "exited"
         process = replace(bare.process, state=state, stacks=found.stacks, notes=(*found.notes, *notes))

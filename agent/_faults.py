@@ -18,10 +18,11 @@ from flightrec.agent._inbox import DumpWanted, Hello, Inbox, Letter, Reaped, Sig
 from flightrec.agent._procfs import mapped_file, thread_name
 from flightrec.agent._roster import Roster
 from flightrec.agent._sources import Sources
+from flightrec.agent._starts import Marks
 from flightrec.agent._watched import Watched
 from flightrec.evidence._records import Fault, LateStacks, Process, ProcessId
 from flightrec.evidence._runtime import Job, Runtime
-from flightrec.evidence._wire import GRACE_S, Faulted, Stopping
+from flightrec.evidence._wire import GRACE_S, Faulted, RankWarned, Stopping
 
 _GLANCE_HOLDS_S = 5.0  # How long after a glance a death may still be put down to it.
 _FATAL = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGKILL)
@@ -35,6 +36,9 @@ _REASONS: dict[tuple[int, int], str] = {
     (signal.SIGILL, 1): "illegal instruction",
     (signal.SIGILL, 2): "illegal instruction",
 }
+
+
+Notice = Faulted | RankWarned | Stopping
 
 
 class Look(Protocol):
@@ -69,12 +73,14 @@ class Faults:
         self._wake = wake
         self._roster = roster
         self._workers = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), 4))
-        self._outbox: deque[Future[Faulted | Stopping]] = deque()  # In the order of events, however long each takes.
+        self._outbox: deque[Future[Notice]] = deque()  # In the order of events, however long each takes.
         self._holds: dict[ProcessId, tuple[socket.socket, float]] = {}
         self._glances: dict[int, _Glance] = {}
         self._stopping: tuple[float, int] | None = None  # Since when, and how many ranks had appeared by then.
+        self._told: tuple[float, int] | None = None  # The same, but a signal to one rank counts too.
         self._entered, self._entered_at = 0, time.monotonic()
         self._details = FaultDetails()
+        self._marks = Marks(runtime)
         self.dump_wanted = False
         self.has_lost_a_helper = False
         self.traced: set[ProcessId] = set()  # Dying, and captured already.
@@ -86,9 +92,9 @@ class Faults:
     @property
     def is_told_to_end(self) -> bool:
         """Until the job has started anew, or has gone on working after its grace period."""
-        if self._stopping is None:
+        if self._told is None:
             return False
-        since, newcomers = self._stopping
+        since, newcomers = self._told
         return self._entered_at < since + GRACE_S and newcomers == self._roster.newcomers
 
     def follow(self, ranks: list[Process]) -> None:
@@ -97,9 +103,10 @@ class Faults:
         if entered != self._entered:
             self._entered, self._entered_at = entered, time.monotonic()
 
-    def poll(self, *, hurry: bool = False) -> Iterator[Faulted | Stopping]:
+    def poll(self, *, hurry: bool = False) -> Iterator[Notice]:
         letters = list(self._inbox.letters())
         self._roster.enrol()  # After that, so that every sender is known.
+        self._marks.refresh()
         for letter in letters:
             if not self._read(letter):
                 letter.link.close()
@@ -129,6 +136,8 @@ class Faults:
                 return self._uncaught(letter, message)
             case SignalReport(kind="survived") if letter.pid in self._glances:
                 self._glances[letter.pid].survived = True
+            case SignalReport(kind="warned"):
+                self._warned(letter.pid)
             case SignalReport(kind="dying" | "glance" | "note"):
                 return self._signal(letter, message)
         return False
@@ -152,10 +161,22 @@ class Faults:
             self._stop(Stopping(name, by_launcher))
 
     def _stop(self, stopping: Stopping) -> None:
-        self._stopping = time.monotonic(), self._roster.newcomers
-        self._outbox.append(Future())
-        self._outbox[-1].set_result(stopping)
+        self._stopping = self._told = time.monotonic(), self._roster.newcomers
+        self._post(stopping)
         self.release()
+
+    def _warned(self, pid: int) -> None:
+        watched = self._roster.get(pid)
+        if watched is None or watched.told_to_end or self._is_stopping() or self._runtime.marked("killed"):
+            return
+        is_the_job = pid in self._roster.roots and not self._roster.has_ranks
+        if watched.process.rank is not None or is_the_job:
+            self._told = time.monotonic(), self._roster.newcomers
+            self._post(RankWarned())
+
+    def _post(self, notice: Notice) -> None:
+        self._outbox.append(Future())
+        self._outbox[-1].set_result(notice)
 
     def _is_stopping(self) -> bool:
         if self._stopping is None:
@@ -271,7 +292,7 @@ class Faults:
 
         bare = Faulted(fault, process)
 
-        def complete() -> Faulted | Stopping:
+        def complete() -> Notice:
             try:
                 return self._details.add(bare, watched, stacks)
             except Exception as error:  # That the process has failed matters more than how.

@@ -18,6 +18,8 @@ from flightrec.hooks._names import AGENT_SOCKET, SIGNAL_REPORT
 _LARGEST_MESSAGE = 1 << 18
 _CREDENTIALS = struct.Struct("3i")
 
+_ReportKind = Literal["dying", "glance", "note", "survived", "warned"]
+
 
 class Hello(msgspec.Struct, tag="hello"):
     started: int
@@ -54,7 +56,7 @@ class Signalled(msgspec.Struct, tag="signalled"):
 class SignalReport:
     """`struct report` in the crash handler."""
 
-    kind: Literal["dying", "glance", "note", "survived"]
+    kind: _ReportKind
     signal: int
     code: int
     thread: int
@@ -65,11 +67,12 @@ class SignalReport:
 
 
 _Json = Hello | DumpWanted | Uncaught | Reaped | Signalled
-_KINDS: dict[int, Literal["dying", "glance", "note", "survived"]] = {
+_KINDS: dict[int, _ReportKind] = {
     ord("D"): "dying",
     ord("G"): "glance",
     ord("N"): "note",
     ord("S"): "survived",
+    ord("W"): "warned",
 }
 _DECODER: msgspec.json.Decoder[_Json] = msgspec.json.Decoder(_Json)
 

@@ -1,13 +1,15 @@
 """Exceptions as the hooks gave them, made fit to be stored."""
 
+import re
 import time
+from collections.abc import Sequence
 from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
-from flightrec.agent._exception_fate import Fate, fate_in_caller, fate_in_clean_up, may_silence
-from flightrec.agent._sources import Sources
+from flightrec.agent._exception_fate import Fate, fate_in_caller, fate_in_clean_up, fate_in_library, may_silence
+from flightrec.agent._sources import Sources, is_in_hooks
 from flightrec.analysis._echoes import nature_of_exception
 from flightrec.evidence._frames import user_frames
 from flightrec.evidence._masking import mask
@@ -18,12 +20,20 @@ from flightrec.hooks._names import DEAD_THREADS, RAISING
 _T = TypeVar("_T")
 
 _LONGEST_MESSAGE = 2000
+# Launchers and frameworks that catch everything in order to report it. Their handlers are no recovery.
+_REPORTS_IT = re.compile(
+    r"/python3[.\dt]*/(?:multiprocessing/process|runpy|threading)\.py$"
+    r"|/(?:torch|lightning|lightning_fabric|pytorch_lightning|deepspeed|hydra|transformers)/"
+)
+# A pool's loop is no retry. It hands the exception to whoever asks for the result, who may not print it.
+_HANDS_IT_OVER = re.compile(r"/python3[.\dt]*/(?:multiprocessing/pool|concurrent/futures/\w+)\.py$")
 
 
 class _InFlight(msgspec.Struct):
     way_up: tuple[Frame, ...]  # The frame that has it for now, then that one's callers.
     types: tuple[str, ...]
     chain: Chain
+    goes_on_up: bool = False  # By its bytecode, the frame that has it cannot recover.
 
 
 class _Death(msgspec.Struct):
@@ -52,16 +62,22 @@ def dead_threads(runtime: Runtime, process: ProcessId, sources: Sources) -> tupl
     )
 
 
-def fit_to_store(chain: Chain, process: ProcessId, sources: Sources) -> Chain:
-    """With source lines, and with only those messages that the job would print, masked."""
+def fit_to_store(chain: Chain, process: ProcessId, sources: Sources, output: Sequence[str] = ()) -> Chain:
+    """With source lines, and with only those messages that the job would print or has in its `output`, masked."""
     stored = []
     for raised in chain:
         frames = sources.frames(raised.frames, process)
-        if raised.withheld:
+        message = mask(raised.message, sources.secrets)
+        if raised.withheld and not _is_in_output(message, output):
             stored.append(_without_its_message(replace(raised, frames=frames)))
         else:
-            stored.append(replace(raised, frames=frames, message=_shortened(mask(raised.message, sources.secrets))))
+            stored.append(replace(raised, frames=frames, message=_shortened(message), withheld=False))
     return tuple(stored)
+
+
+def _is_in_output(message: str, output: Sequence[str]) -> bool:
+    text = "\n".join(output)
+    return bool(message) and all(line in text for line in message.splitlines())
 
 
 def _without_its_message(raised: Raised) -> Raised:
@@ -77,18 +93,33 @@ def _shortened(message: str) -> str:
 
 def _fate(exception: _InFlight, process: ProcessId, sources: Sources) -> Fate:
     holder, *callers = exception.way_up
-    fate = fate_in_clean_up(sources.text(holder.file, process), holder.line, exception.types)
+    if source := sources.text(holder.file, process):
+        fate = fate_in_clean_up(source, holder.line, exception.types)
+    else:
+        fate = Fate.SILENCED if exception.goes_on_up else Fate.HANDLED
     own = user_frames(exception.way_up)
     for caller in dict.fromkeys(callers):
         if fate is Fate.HANDLED:
             break
+        if is_in_hooks(caller):
+            continue
         source = b"" if caller.file.startswith("<") else sources.text(caller.file, process)
         if caller in own:
             fate = max(fate, fate_in_caller(source, caller.line, exception.types))
-        # Launchers and frameworks catch everything in order to report it, so their handlers are no recovery.
-        elif may_silence(source, caller.line):
-            fate = Fate.SILENCED
+        else:
+            fate = max(fate, _fate_outside_the_job(caller, source, exception.types))
     return fate
+
+
+def _fate_outside_the_job(caller: Frame, source: bytes, types: Sequence[str]) -> Fate:
+    if _HANDS_IT_OVER.search(caller.file):
+        return Fate.SILENCED
+    is_generated = caller.file.startswith("<")
+    # This only passes it to a context manager's generator, whose own frame has been judged.
+    is_leaving_a_with = caller.file.endswith("/contextlib.py") and caller.function in ("__exit__", "__aexit__")
+    if is_generated or is_leaving_a_with or _REPORTS_IT.search(caller.file):
+        return Fate.SILENCED if may_silence(source, caller.line) else Fate.PRINTED
+    return fate_in_library(source, caller.line, types)
 
 
 def _written(runtime: Runtime, process: ProcessId, suffix: str, kind: type[list[_T]]) -> list[_T]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from flightrec import hooks
-from flightrec.agent import _procfs
+from flightrec.agent import _procfs, _starts
 from flightrec.agent._deadline import Deadline
 from flightrec.evidence._masking import masked_start
 from flightrec.evidence._records import Frame, ProcessId, Stacks, ThreadStack
@@ -45,7 +45,7 @@ class Sources:
         return replace(stacks, threads=tuple(replace(t, frames=self.frames(t.frames, process)) for t in threads))
 
     def frames(self, frames: Sequence[Frame], process: ProcessId) -> tuple[Frame, ...]:
-        kept = (frame for frame in _below_our_handler(frames) if not frame.file.startswith(_HOOKS))
+        kept = (frame for frame in _below_our_handler(frames) if not is_in_hooks(frame))
         return tuple(self._with_source(frame, process) for frame in kept)
 
     def text(self, path: str, process: ProcessId) -> bytes:
@@ -68,7 +68,7 @@ class Sources:
 
     def _is_edited(self, file: _File, process: ProcessId) -> bool:
         if process not in self._loaded_at:
-            self._loaded_at[process] = _procfs.program_started_at(Pid(process.pid, process.started))
+            self._loaded_at[process] = _starts.program_started_at(Pid(process.pid, process.started))
         return file.changed_at > self._loaded_at[process]
 
     def _file(self, file: str, pid: int) -> _File:
@@ -81,6 +81,10 @@ class Sources:
             except (OSError, ValueError):
                 self._files[path] = _File()
         return self._files[path]
+
+
+def is_in_hooks(frame: Frame) -> bool:
+    return frame.file.startswith(_HOOKS)
 
 
 def _read(path: str) -> _File:
@@ -112,5 +116,5 @@ def _below_our_handler(frames: Sequence[Frame]) -> Sequence[Frame]:
 
 def _is_ours(thread: ThreadStack) -> bool:
     # py-spy gives Python's names for threads, and Python has none for this one.
-    in_hooks = bool(thread.frames) and all(frame.file.startswith(_HOOKS) for frame in thread.frames)
+    in_hooks = bool(thread.frames) and all(map(is_in_hooks, thread.frames))
     return thread.name in (THREAD_NAME, STACKS_THREAD_NAME) or in_hooks

@@ -14,6 +14,8 @@ _SOON_S = 30.0
 _LOST_A_PROCESS = re.compile(r"BrokenProcessPool|TerminatedWorkerError|ProcessExitedException|WorkerLostError")
 _LOST_A_CONNECTION = re.compile(r"EOFError|BrokenPipe|Connection\w*Error|RemoteDisconnected|URLError")
 _WAITS_FOR_A_WORKER = re.compile(r"/multiprocessing/|/concurrent/futures/|/torch/utils/data/dataloader\.py$")
+_IDLES_IN = re.compile(r"/multiprocessing/|/selectors\.py$|/threading\.py$")
+_PROCESS = "/multiprocessing/process.py"
 _POOL = "/multiprocessing/pool.py"
 
 
@@ -35,14 +37,31 @@ def waits_for_dead_helper(rank: Rank, crash: Fault, helper: Process | None) -> b
     if crash.rank != rank.number or helper is None or rank.working:
         return False
     its_files = {frame.file for look in helper.stacks for thread in look.threads for frame in thread.frames}
-    if not any(file.endswith("/multiprocessing/process.py") for file in its_files):
+    if not any(file.endswith(_PROCESS) for file in its_files):
         return False
     calling = rank.frames[: rank.frames.index(rank.own_frames[0])] if rank.own_frames else ()
+    # Joining a dead process returns at once, and a worker that is at its task may be the one that is waited for.
+    if any(frame.function == "join" and frame.file.endswith(_PROCESS) for frame in calling):
+        return False
+    if any(_is_at_a_task(child) for child in rank.children if child.id != crash.id):
+        return False
     # A pool replaces its worker and forgets that one's task, which may be asked for many steps later.
     if any(file.endswith(_POOL) for file in its_files):
         return any(frame.file.endswith(_POOL) for frame in calling)
     has_gone_on = rank.process.calls_made > crash.calls_made
     return not has_gone_on and any(_WAITS_FOR_A_WORKER.search(frame.file) for frame in calling)
+
+
+def _is_at_a_task(child: Process) -> bool:
+    """A worker that has none waits inside multiprocessing itself."""
+    if child.state == "exited" or not child.stacks:
+        return False
+    for thread in child.stacks[-1].threads:
+        files = [frame.file for frame in thread.frames if not frame.native]
+        is_the_worker = any(file.endswith(_PROCESS) for file in files)
+        if is_the_worker and not _IDLES_IN.search(files[0]):
+            return True
+    return False
 
 
 def _follows_from(crash: Fault, failure: Fault, process: Process | None) -> bool:

@@ -22,7 +22,17 @@ from flightrec.evidence._incident import Incident, saved_first
 from flightrec.evidence._records import Capture, ProcessId, Trigger
 from flightrec.evidence._retention import Retention
 from flightrec.evidence._runtime import Job
-from flightrec.evidence._wire import Depth, Faulted, Kill, Message, NodeCapture, NodeSupplement, Release, Stopping
+from flightrec.evidence._wire import (
+    Depth,
+    Faulted,
+    Kill,
+    Message,
+    NodeCapture,
+    NodeSupplement,
+    RankWarned,
+    Release,
+    Stopping,
+)
 
 _SHORTEST_STALL_S = 0.25
 _GATHERING_S = 5.0  # For the agents to find a collector that has just started.
@@ -96,6 +106,8 @@ class Triage:
                 self._casualties.add(message, now)
             case Stopping():
                 self._on_stop(message, now)
+            case RankWarned():
+                self._begin_grace(now, from_outside=True)
             case NodeCapture():
                 self._requests.accept(peer, message)
             case NodeSupplement() if self._requests.accept(peer, message) and self._supplemented:
@@ -146,7 +158,7 @@ class Triage:
         return explained
 
     def _has_ended_in_a_hang(self) -> bool:
-        """A signal that reaches the ranks alone is not heard of, and their handlers may exit with status 0."""
+        """A signal that reaches the ranks alone may go unheard to a native handler, which exits with status 0."""
         case = self._docket.case
         # A launcher also ends ranks that wait for more work when there is none.
         return case is not None and not self._grace.has_begun and case.ended_in_it(self._nodes.ranks())
@@ -216,13 +228,16 @@ class Triage:
             self._audience.say("ending the job (--on-hang kill).")
             self._requests.tell_all(Kill(), now)
 
-    def _on_stop(self, stopping: Stopping, now: float) -> None:
-        """No tool is run now: the job needs its grace period. And a scheduler may kill us within 40 ms."""
+    def _begin_grace(self, now: float, *, from_outside: bool) -> None:
         self._grace.begin(self._nodes.ranks(), now)
         current = self._docket.case
-        if current is not None and not current.has_faults and not stopping.by_launcher:
+        if current is not None and not current.has_faults and from_outside:
             current.interrupt(now)
-        if current is not None or self._casualties.since or self._stopping:
+
+    def _on_stop(self, stopping: Stopping, now: float) -> None:
+        """No tool is run now: the job needs its grace period. And a scheduler may kill us within 40 ms."""
+        self._begin_grace(now, from_outside=not stopping.by_launcher)
+        if self._docket.case is not None or self._casualties.since or self._stopping:
             return
         if (case := self._standby.take(stopping.signal, self._watchdog.stalled_s, now)) is not None:
             self._requests.capture = None

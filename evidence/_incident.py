@@ -14,6 +14,7 @@ from typing import Literal, TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from flightrec.evidence._daemon import say
 from flightrec.evidence._errors import InputError
 from flightrec.evidence._packing import Packed, Unpacker, pack
 from flightrec.evidence._records import Capture, Supplement, check, supplemented
@@ -34,7 +35,7 @@ Part = Capture | Supplement
 Kind = Literal["incident", "pause", "part"]  # A part is what a node saves by itself when it is cut off.
 _T = TypeVar("_T")
 
-_encoded: dict[int, bytes] = {}  # By the id of a part, for as long as `saved_first` holds that part.
+_saved: dict[int, Path] = {}  # The folders that `saved_first` holds, by the id of the capture in each.
 
 
 class _Version(msgspec.Struct):
@@ -97,26 +98,55 @@ def create(
     *,
     hurry: bool = False,
 ) -> Path:
-    """Writes a new incident in a hidden folder, then gives it the next free number."""
-    folder = draft(job_folder, incident, verdict, reports, hurry=hurry)
+    """Writes a new incident in a hidden folder, then gives it the next free number.
+
+    A disk with room for the evidence and not for the rest still gets the evidence.
+    """
+    folder = _saved.pop(id(incident.parts[0]), None)
+    if folder is None:
+        folder = _new_draft(job_folder)
+        with _removed_on_failure(folder):
+            add_evidence(folder, incident, hurry=hurry)
+    elif not hurry:
+        _sync(folder)
+    failure = None
     try:
-        return publish(folder, job_folder, kind)
-    except BaseException:
-        shutil.rmtree(folder, ignore_errors=True)
-        raise
+        update(folder, incident, verdict, reports, hurry=hurry)
+    except OSError as error:
+        failure = error.strerror
+    folder = publish(folder, job_folder, kind)
+    if failure is not None:
+        say(f"warning: the evidence is saved, but not its reports: {failure}. `flightrec analyze` makes them again.")
+    return folder
 
 
 def draft(
     parent: Path, incident: Incident, verdict: Verdict, reports: Mapping[str, str], *, hurry: bool = False
 ) -> Path:
-    parent.mkdir(parents=True, exist_ok=True)
-    folder = Path(tempfile.mkdtemp(prefix=".draft-", dir=parent))
-    try:
+    folder = _new_draft(parent)
+    with _removed_on_failure(folder):
         update(folder, incident, verdict, reports, hurry=hurry)
+    return folder
+
+
+def _new_draft(parent: Path) -> Path:
+    parent.mkdir(parents=True, exist_ok=True)
+    return Path(tempfile.mkdtemp(prefix=".draft-", dir=parent))
+
+
+@contextlib.contextmanager
+def _removed_on_failure(folder: Path) -> Iterator[None]:
+    try:
+        yield
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
-    return folder
+
+
+def _sync(folder: Path) -> None:
+    for path in folder.iterdir():
+        with contextlib.suppress(OSError), path.open("rb") as file:
+            os.fsync(file.fileno())
 
 
 def update(
@@ -141,32 +171,34 @@ def _evidence_files(folder: Path, incident: Incident) -> dict[str, bytes]:
     """Those that the folder lacks, and then the manifest."""
     evidence = {f"evidence-{number:03}.json": part for number, part in enumerate(incident.parts, 1)}
     stored = _listed(folder)
-    files = {name: _encode(part) for name, part in evidence.items() if name not in stored}
+    files = {}
+    for name, part in evidence.items():
+        if name not in stored:
+            files[name] = msgspec.json.encode(_EvidenceFile.of(part))
     files[MANIFEST] = to_json(_Manifest(FORMAT, incident.job, incident.state, tuple(evidence)))
     return files
 
 
-def _encode(part: Part) -> bytes:
-    return _encoded.get(id(part)) or msgspec.json.encode(_EvidenceFile.of(part))
-
-
 @contextlib.contextmanager
 def saved_first(job_folder: Path, incident: Incident) -> Iterator[None]:
-    """Keeps new evidence on disk while it is analysed and filed. It stays there only if that never finishes."""
-    part = incident.parts[-1]
-    _encoded[id(part)] = _encode(part)  # A large capture takes a second to encode, and is about to be saved again.
-    folder, made = None, []
+    """Keeps new evidence on disk while it is analysed and filed.
+
+    `create` makes the incident of this very folder. Otherwise it stays only if the filing never finishes.
+    """
+    key, made = id(incident.parts[-1]), []
     with contextlib.suppress(OSError):  # Whoever files the incident says that the disk is at fault.
         made = [each for each in (job_folder, *job_folder.parents) if not each.exists()]
         job_folder.mkdir(parents=True, exist_ok=True)
         folder = Path(tempfile.mkdtemp(prefix=UNANALYSED, dir=job_folder))
-        add_evidence(folder, incident, hurry=True)
+        with _removed_on_failure(folder):
+            add_evidence(folder, incident, hurry=True)
+        _saved[key] = folder
     try:
         yield
     finally:
-        _encoded.pop(id(part), None)
-    if folder is not None:
-        shutil.rmtree(folder, ignore_errors=True)
+        unused = _saved.pop(key, None)
+    if unused is not None:
+        shutil.rmtree(unused, ignore_errors=True)
     with contextlib.suppress(OSError):  # They are not empty if an incident was filed.
         for each in made:
             each.rmdir()
@@ -187,7 +219,13 @@ def numbered(job_folder: Path, kind: Kind) -> list[Path]:
 
 
 def report_in(folder: Path | None) -> Path | None:
-    return folder and folder / (PAGE if (folder / PAGE).exists() else REPORT)
+    """The folder itself if the disk had no room for a report."""
+    if folder is None:
+        return None
+    for name in (PAGE, REPORT):
+        if (folder / name).exists():
+            return folder / name
+    return folder
 
 
 def demote(folder: Path) -> Path:

@@ -116,6 +116,10 @@ class Stopping(Record, frozen=True, tag=True):
     by_launcher: bool  # A launcher also ends its ranks when all is well.
 
 
+class RankWarned(Record, frozen=True, tag=True):
+    """Agent to collector: a rank is handling a SIGTERM that its launcher did not send."""
+
+
 class CaptureWanted(Record, frozen=True, tag=True):
     """Agent to collector, on SIGUSR1 or `flightrec.dump()`."""
 
@@ -206,6 +210,7 @@ Message = (
     | Faulted
     | Release
     | Stopping
+    | RankWarned
     | CaptureWanted
     | TakeCapture
     | NodeCapture

@@ -42,7 +42,7 @@ enum {
 static const int SIGNALS[SIGNAL_COUNT] = {SIGSEGV, SIGABRT, SIGBUS, SIGFPE, SIGILL};
 
 /* SIGNAL_REPORT in _names.py. */
-enum kind { DYING = 'D', GLANCE = 'G', NOTE = 'N', SURVIVED = 'S' };
+enum kind { DYING = 'D', GLANCE = 'G', NOTE = 'N', SURVIVED = 'S', WARNED = 'W' };
 struct report {
     int32_t kind, signal, code, thread, sender, parent, exiting, has_address;
     uint64_t address;
@@ -273,6 +273,18 @@ static void outwait_glance(void) {
     if (waited) poll(NULL, 0, 100);
 }
 
+static void (*python_handler)(int);
+
+/* The job handles SIGTERM, and may now be saving its work. It is not kept waiting. */
+static void flightrec_note_sigterm(int signal) {
+    int saved_errno = errno;
+    struct report report = {.signal = signal};
+    int link = tell_agent(&report, WARNED);
+    if (link >= 0) close(link);
+    errno = saved_errno;
+    python_handler(signal);
+}
+
 /* The module. Nothing below is async-signal-safe. */
 
 static void give_this_thread_a_second_stack(void) {
@@ -324,6 +336,19 @@ static PyObject *stand_aside(PyObject *module, PyObject *value) {
             if (current.sa_sigaction == ENTRIES[number]) sigaction(SIGNALS[index], &layers[index][number].earlier, NULL);
     }
     return arm(module, Py_False);
+}
+
+/* Python has one C handler for every signal. It has just installed that, and keeps the job's function itself. */
+static PyObject *note_sigterm(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    struct sigaction action;
+    if (sigaction(SIGTERM, NULL, &action) != 0 || (action.sa_flags & SA_SIGINFO)) Py_RETURN_NONE;
+    if (action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN) Py_RETURN_NONE;
+    if (python_handler == NULL) python_handler = action.sa_handler;
+    if (action.sa_handler != python_handler) Py_RETURN_NONE;
+    action.sa_handler = flightrec_note_sigterm;
+    sigaction(SIGTERM, &action, NULL);
+    Py_RETURN_NONE;
 }
 
 static bool is_dumpable(void) { return prctl(PR_GET_DUMPABLE, 0, 0, 0, 0) == 1; }
@@ -417,6 +442,7 @@ static PyMethodDef METHODS[] = {
     {"arm", arm, METH_O, NULL},
     {"rearm_in_c", rearm_in_c, METH_NOARGS, NULL},
     {"stand_aside", stand_aside, METH_O, NULL},
+    {"note_sigterm", note_sigterm, METH_NOARGS, NULL},
     {"borrow_dump", borrow_dump, METH_VARARGS, NULL},
     {"serve_stacks", serve_stacks, METH_O, NULL},
     {"set_ptracer", set_ptracer, METH_O, NULL},

@@ -15,6 +15,9 @@ def rearm_in_c() -> object:
 def stand_aside(value: bool, /) -> None:
     """True takes our handlers off and keeps them off. False puts them back."""
 
+def note_sigterm() -> None:
+    """Right after Python has installed a handler for SIGTERM. The agent then hears when that runs."""
+
 def borrow_dump(folder: bytes, register: Callable[[int, int], None], /) -> None:
     """Once, with `faulthandler.register`. From then on a held process can give the agent its own stacks."""
 

@@ -65,10 +65,10 @@ def follow_multiprocessing(process: ModuleType) -> None:
                 run()
             except SystemExit as leaving:
                 handled = leaving.__context__ if leaving.code else None
-                _end(handled, spawned=spawned, printed=_is_passed_on_by_spawn(leaving))
+                _end(handled, spawned=spawned, printed=_is_passed_on_by_spawn(leaving), by_hook=spawned)
                 raise
             except BaseException as error:
-                _end(error, spawned=spawned)
+                _end(error, spawned=spawned, by_hook=False)
                 raise
             _end(None)
 
@@ -93,7 +93,8 @@ def _main_ended() -> None:
     _end(error if uncaught else None)
 
 
-def _end(error: BaseException | None, *, spawned: bool = False, printed: bool = True) -> None:
+def _end(error: BaseException | None, *, spawned: bool = False, printed: bool = True, by_hook: bool = True) -> None:
+    """`by_hook`: the printing is up to `sys.excepthook`. `mp.spawn`'s parent is taken to have the same as its ranks."""
     if _ended:
         return
     _ended.append(None)
@@ -102,7 +103,7 @@ def _end(error: BaseException | None, *, spawned: bool = False, printed: bool = 
         if isinstance(error, Exception):
             from . import _exceptions
 
-            _signals.hold(_exceptions.uncaught(error, spawned=spawned, printed=printed))
+            _signals.hold(_exceptions.uncaught(error, spawned=spawned, printed=printed, by_hook=by_hook))
     except (Exception, KeyboardInterrupt):  # The program is leaving, and must leave as it was going to.
         pass
 

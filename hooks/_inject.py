@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from . import _arrival, _ending, _identity, _launcher, _messages, _ptracer, _signals
+from . import _arrival, _ending, _identity, _launcher, _messages, _ptracer, _signals, _start
 from ._patch import around
 
 TYPE_CHECKING = False  # Importing `typing` would cost every process of the job milliseconds.
@@ -27,6 +27,7 @@ def install() -> None:
     _messages.folder = _arrival.find_folder()
     if not _messages.folder:
         return
+    _start.install()
     _ptracer.install()
     _signals.install()
     _ending.install()

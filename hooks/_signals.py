@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]  # `signal` itself is slow to import.
 import faulthandler
 import os
 import sys
@@ -41,6 +42,7 @@ def install() -> None:
     native.arm(faulthandler.is_enabled())
     native.borrow_dump(os.fsencode(_messages.folder), faulthandler.register)
     around(faulthandler, "enable", _cover)
+    around(_signal, "signal", _follow_handler)
 
 
 def rearm() -> None:
@@ -134,6 +136,14 @@ def _cover(install_theirs: Callable[[], Any], *_: Any) -> Any:
     result = install_theirs()
     native.arm(True)
     return result
+
+
+def _follow_handler(install_theirs: Callable[[], Any], *args: Any) -> Any:
+    """A SIGTERM that reaches only the ranks is known to nobody else."""
+    earlier = install_theirs()
+    if args[0] == _signal.SIGTERM and callable(args[1]):
+        native.note_sigterm()
+    return earlier
 
 
 def _become_worker(install_theirs: Callable[[], Any], *_: Any) -> Any:

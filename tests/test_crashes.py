@@ -36,6 +36,17 @@ def followers(verdict):
     return {rank for consequence in verdict["consequences"] for rank in consequence["ranks"]}
 
 
+def fields_that_hold(text, value, name=""):
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from fields_that_hold(text, inner, key)
+    elif isinstance(value, list):
+        for inner in value:
+            yield from fields_that_hold(text, inner, name)
+    elif text in str(value):
+        yield name
+
+
 def threads_of(job, pid):
     (process,) = [p for p in job.evidence()[0]["processes"] if p["id"]["pid"] == pid]
     return process["stacks"][-1]["threads"]
@@ -504,8 +515,39 @@ def test_a_script_that_was_edited_after_the_start_is_not_quoted(lab):
     job.wait()
 
     assert culprits(job.verdict()) == {1: line}
-    assert "the new text" not in (job.incidents()[0] / "evidence-001.json").read_text()
+    # Python's own traceback quotes the new text. That is kept as what it is, the job's output, and nowhere else.
+    assert set(fields_that_hold("the new text", [job.verdict(), job.evidence()])) <= {"output"}
+    report = (job.incidents()[0] / "report.txt").read_text().splitlines()
+    assert all(text.lstrip().startswith("| ") for text in report if "the new text" in text)
     assert "train.py has changed since the job started" in " ".join(job.verdict()["evidence"])
+
+
+@pytest.mark.parametrize(("clean_up", "kind"), [("finally", "crash"), ("except ValueError", "hang")])
+def test_without_its_source_a_blocked_clean_up_is_still_told_from_a_recovery(lab, clean_up, kind):
+    body = f"""
+        if rank == 1:
+            os.chmod(__file__, 0o755)
+            try:
+                raise ValueError("bad batch")  # the fault
+            {clean_up}:
+                wait_for("never")
+        dist.barrier()
+    """
+    verdict = lab.run(lab.ranks(2, body), "--timeout", "2").verdict()
+
+    assert (verdict["kind"], list(culprits(verdict))) == (kind, [1])
+    if kind == "crash":
+        assert (verdict["fault"]["exception"], culprits(verdict)) == ("ValueError", {1: lab.line("the fault")})
+
+
+@pytest.mark.parametrize("fault", ["raise KeyError(1)", "os.abort()"])
+def test_a_script_that_its_shell_stages_before_it_becomes_python_is_quoted(lab, fault):
+    lab.write("source.py", f"import os\n{fault}  # the fault")
+    job = lab.run(["sh", "-c", f"sleep 0.2; cp source.py train.py; exec {sys.executable} train.py"])
+    job.wait()
+
+    assert "source" in fields_that_hold("# the fault", job.evidence())
+    assert "has changed" not in json.dumps(job.verdict())
 
 
 def test_a_bus_error_names_the_file_that_was_mapped(lab):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from flightrec.agent._exception_fate import Fate, fate_in_caller, fate_in_clean_up
+from flightrec.agent._exception_fate import Fate, fate_in_caller, fate_in_clean_up, fate_in_library
 
 TYPES = ("ConnectionError", "OSError", "Exception", "BaseException")
 PRINTED, SILENCED, HANDLED = Fate
@@ -51,7 +51,26 @@ def test_in_the_frame_that_has_it(source, expected):
         ("try: here()\nexcept (KeyError, OSError): sleep(1)", HANDLED),
         ("try: here()\nexcept RETRYABLE: sleep(1)", HANDLED),
         ("with contextlib.suppress(OSError):\n  here()", HANDLED),
+        ("with contextlib.suppress(KeyError):\n  here()", PRINTED),
+        ("with open(p) as f, self._lock, torch.no_grad():\n  here()", PRINTED),
+        ("with torch.no_grad(), hide():\n  here()", SILENCED),
+        ("for attempt in Retrying():\n  with attempt:\n    here()", HANDLED),
     ],
 )
 def test_in_a_caller(source, expected):
     assert fate_in_caller(*at_here(source)) is expected
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("while True:\n  try: here()\n  except BaseException: note()", HANDLED),
+        ("while True:\n  try: here()\n  except BaseException: note(); raise", PRINTED),
+        ("while True:\n  try: here()\n  except (StopIteration, _TunerExit): break", PRINTED),
+        ("try:\n  while True: here()\nexcept Exception: report()", SILENCED),
+        ("try: here()\nexcept Exception: report()", SILENCED),
+        ("with self._recreate_cm():\n  here()", SILENCED),
+    ],
+)
+def test_in_a_library(source, expected):
+    assert fate_in_library(*at_here(source)) is expected

@@ -79,6 +79,37 @@ def test_a_pool_that_waits_for_its_dead_worker_is_that_workers_crash(lab):
     assert "still waits for it" in job.verdict()["summary"]
 
 
+@pytest.mark.parametrize(
+    "wait",
+    [
+        "child = context.Process(target=time.sleep, args=[1000]); child.start(); child.join()",
+        "context.Pool(1).map(slow_task, [1000])",
+    ],
+    ids=["join", "pool"],
+)
+def test_a_later_wait_for_a_living_worker_is_not_put_down_to_the_dead_one(lab, wait):
+    body = f"""
+    context = multiprocessing.get_context("fork")
+    global slow_task
+    def slow_task(seconds):
+        time.sleep(seconds)
+    if rank == 1:
+        pool = context.Pool(1)
+        worker = pool._pool[0]
+        pool.apply_async(work, [1])
+        while worker.exitcode is None:
+            time.sleep(0.02)
+        say(f"the worker has ended with {{worker.exitcode}}")
+        {wait}
+    dist.barrier()
+    """
+    job = lab.run(lab.ranks(2, POOL + body), "--timeout", "4")
+    job.prints("the worker has ended with -11")
+
+    verdict = job.verdict()
+    assert (verdict["kind"], list(culprits(verdict))) == ("hang", [1])
+
+
 @pytest.mark.long
 def test_with_no_flags_a_lone_process_is_reported_if_it_waits_for_a_dead_worker_and_not_if_it_idles(lab):
     start = "import os, time\nif 1:" + POOL + "    pool = multiprocessing.get_context('fork').Pool(1)\n"

@@ -214,3 +214,15 @@ def test_in_a_container_with_nothing_mounted_the_verdict_says_that_its_files_wil
     assert job.wait() == 1
     assert "Report: /workspace/flightrec-out/" in job.stderr
     assert "These files will go when this container does" in job.stderr
+
+
+def test_a_disk_with_room_for_the_evidence_alone_gets_the_evidence(lab):
+    script = lab.write("train.py", "raise ValueError('no such shard')  # the fault")
+    small_files = f"ulimit -f 12; {FLIGHTREC} run -- {sys.executable} {script}"
+    job = lab.start(["sh", "-c", f"({small_files}) 2>&1 | cat"])
+    job.wait()
+
+    (incident,) = job.incidents()
+    assert not (incident / "report.html").exists()
+    assert "the evidence is saved, but not its reports" in job.stdout
+    assert culprits(verdict_of(incident)) == {0: 1}

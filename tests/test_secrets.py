@@ -169,7 +169,7 @@ def test_no_process_of_ours_imports_from_the_current_folder(lab, command, native
     allow = "import ctypes; ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_ulong(-1), 0, 0, 0)"
     target = lab.start(python(f"{allow}; import time; print('ready', flush=True); time.sleep(999)"))
     target.prints("ready")
-    for module in ("json", "resource", "signal", "sysconfig", "argparse"):
+    for module in ("json", "typing", "resource", "signal", "sysconfig", "argparse"):
         lab.write(f"{module}.py", f"open({str(lab.folder / 'imported')!r}, 'a').write(__name__)")
     lab.cache = native_cache
     arguments = [str(target.process.pid)] if "--pid" in command else []
@@ -179,3 +179,106 @@ def test_no_process_of_ours_imports_from_the_current_folder(lab, command, native
 
     assert job.wait() == 0, job.stdout + job.stderr
     assert not (lab.folder / "imported").exists()
+
+
+def test_an_exception_that_a_context_manager_is_going_to_hide_gives_no_message(lab):
+    body = """
+        import contextlib
+        @contextlib.contextmanager
+        def hide():
+            try:
+                yield
+            except ValueError:
+                raise RuntimeError("cannot log in") from None
+        if rank == 1:
+            with hide():
+                try:
+                    raise ValueError(os.environ["WORDS"])  # the fault
+                finally:
+                    wait_for("never")
+        dist.barrier()
+    """
+    job = lab.run(lab.ranks(2, body), "--timeout", "2", "--on-hang", "kill", env={"WORDS": WORDS})
+
+    assert job.wait() == 124
+    assert (job.verdict()["cause"], culprits(job.verdict())) == ("hidden-exception", {1: lab.line("the fault")})
+    assert WORDS not in everything_that_was_written(lab, job)
+
+
+def test_the_back_off_of_a_librarys_retry_is_no_crash_and_gives_no_message(lab):
+    library = """
+        def retry(function):
+            for attempt in range(3):
+                try:
+                    return function()
+                except OSError:
+                    if attempt == 2:
+                        raise
+    """
+    body = """
+        import retrying
+        def fetch():
+            try:
+                if not os.path.exists("go"):
+                    raise OSError(os.environ["WORDS"])
+            except OSError:
+                wait_for("go")
+                raise
+        rank and retrying.retry(fetch)
+        dist.barrier()
+    """
+    packages = lab.write("site-packages/retrying.py", library).parent
+    job = lab.run(lab.ranks(2, body), "--timeout", "2", env={"WORDS": WORDS, "PYTHONPATH": str(packages)})
+    verdict = job.verdict()
+    job.release()
+
+    assert (verdict["kind"], list(culprits(verdict)), job.wait()) == ("hang", [1], 0)
+    assert WORDS not in everything_that_was_written(lab, job)
+
+
+@pytest.mark.parametrize("then", ["", "dist.init_process_group('gloo', store=dist.HashStore(), rank=0, world_size=1)"])
+def test_a_message_that_the_jobs_own_excepthook_hides_is_withheld(lab, then):
+    code = f"""
+        import os, sys
+        {"import torch.distributed as dist" if then else ""}
+        sys.excepthook = lambda kind, *_: print(kind.__name__, file=sys.stderr)
+        {then}
+        raise ValueError(os.environ["WORDS"])  # the fault
+    """
+    job = lab.run([sys.executable, lab.write("train.py", code)], env={"WORDS": WORDS})
+
+    assert job.wait() == 1
+    assert (job.verdict()["fault"]["exception"], culprits(job.verdict())) == ("ValueError", {0: lab.line("the fault")})
+    assert WORDS not in everything_that_was_written(lab, job)
+
+
+def test_a_message_that_the_jobs_own_excepthook_prints_is_kept(lab):
+    code = """
+        import logging, sys
+        sys.excepthook = lambda *error: logging.error("the job failed", exc_info=error)
+        raise ValueError("bad batch")
+    """
+    job = lab.run([sys.executable, lab.write("train.py", code)])
+
+    assert (job.wait(), job.verdict()["fault"]["message"]) == (1, "bad batch")
+
+
+def test_the_jobs_own_excepthooks_hide_the_messages_of_a_dead_thread_and_of_a_blocked_finally(lab):
+    body = """
+        def log_in():
+            raise KeyError(os.environ["WORDS"])
+        sys.excepthook = threading.excepthook = lambda *_: None
+        if rank == 1:
+            thread = threading.Thread(target=log_in)
+            thread.start(), thread.join()
+            try:
+                log_in()
+            finally:
+                wait_for("never")
+        dist.barrier()
+    """
+    job = lab.run(lab.ranks(2, body), "--timeout", "2", "--on-hang", "kill", env={"WORDS": WORDS})
+
+    assert (job.wait(), job.verdict()["cause"]) == (124, "hidden-exception")
+    assert any(process.get("dead_threads") for process in job.evidence()[0]["processes"])
+    assert WORDS not in everything_that_was_written(lab, job)

@@ -353,10 +353,10 @@ def test_the_hooks_import_only_the_standard_library(lab):
 
 
 DEEPEST = """
-    tensor, group, limit = torch.ones(1), dist.group.WORLD, sys.getrecursionlimit()
+    tensor, limit = torch.ones(1), sys.getrecursionlimit()
     def call_at(depth, collective):
         return call_at(depth - 1, collective) if depth else collective()
-    for collective in (lambda: dist.all_reduce(tensor), lambda: group.allreduce([tensor]).wait()):
+    for collective in (lambda: dist.all_reduce(tensor), lambda: dist.broadcast(tensor, 0), dist.barrier):
         for depth in range(limit, limit - 60, -1):
             try:
                 call_at(depth, collective)
@@ -374,6 +374,6 @@ def test_a_collective_fits_under_the_recursion_limit_wherever_it_would_without_t
     (ring,) = record(lab, 1, DEEPEST)
 
     fitting = bare.stdout.splitlines()[1:]
-    assert 0 < len(fitting) < 120
+    assert 0 < len(fitting) < 180
     assert lab.jobs[-1].stdout.splitlines()[1:] == fitting
     assert ring.channels[0].entered >= len(fitting)

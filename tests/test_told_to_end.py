@@ -10,7 +10,7 @@ from harness import culprits, wait_until
 from test_triage import TwoNodes, at_call
 
 from flightrec.evidence._records import Supplement
-from flightrec.evidence._wire import GRACE_S, Kill, NodeSupplement, Stopping, TakeSupplement
+from flightrec.evidence._wire import GRACE_S, Kill, NodeSupplement, RankWarned, Stopping, TakeSupplement
 
 LAUNCHER = """
     import signal, subprocess, sys
@@ -40,7 +40,7 @@ def is_killed_after_the_supplement(job, ranks):
 
 
 @pytest.mark.parametrize(
-    "stopping", [None, Stopping("SIGTERM", False), Stopping("SIGINT", False), Stopping("SIGTERM", True)]
+    "stopping", [None, Stopping("SIGTERM", False), Stopping("SIGINT", False), Stopping("SIGTERM", True), RankWarned()]
 )
 def test_a_job_that_is_told_to_end_while_an_incident_is_open_is_not_killed(tmp_path, stopping):
     job = TwoNodes(tmp_path, on_hang="kill")
@@ -75,6 +75,37 @@ def test_a_hang_that_exits_0_on_sigterm_stays_an_incident(lab, told):
 
     assert job.wait() == 0
     assert (job.verdict()["state"], culprits(job.verdict())) == ("confirmed", {1: lab.line("the fault")})
+
+
+def test_ranks_that_alone_get_sigterm_are_not_killed_while_they_save(lab):
+    body = """
+        warnings = []
+        def on_sigterm(*_):
+            warnings.append(1)
+        signal.signal(signal.SIGTERM, on_sigterm)
+        assert signal.getsignal(signal.SIGTERM) is on_sigterm
+        say("ready")
+        warned = torch.zeros(1)
+        while not warned.item():
+            warned = torch.tensor([float(len(warnings))])
+            dist.all_reduce(warned)
+            time.sleep(0.05)
+        if rank == 0:
+            wait_for("go")
+            say("saved")
+        dist.barrier()
+    """
+    job = lab.run(lab.ranks(2, body), "--timeout", "1", "--on-hang", "kill")
+    job.prints("ready", times=2)
+
+    psutil.Process(job.pid_of_rank(1)).terminate()
+    job.verdict()
+    lab.collect()  # The job would have been killed before this capture is done.
+    job.release()
+
+    assert job.wait() == 0, job.stderr
+    assert "saved" in job.stdout
+    assert "ending the job" not in job.stderr
 
 
 def test_a_sigusr1_that_every_process_gets_is_no_order_to_capture(lab):

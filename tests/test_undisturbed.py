@@ -1,6 +1,7 @@
 """No capture makes a system call of the job's fail, or return early."""
 
 import ctypes
+import os
 import re
 import signal
 import subprocess
@@ -83,20 +84,21 @@ def test_no_call_notices_any_capture_that_is_made_unasked(lab, parking, faults):
         say("survived")
     dist.barrier()
     if rank == 1:
-        wait_for("go")  # the stall
+        open("go").read()  # the stall
     dist.barrier()
     wait_for("crash")
     if rank == 0:
         ctypes.string_at(8)  # the crash
     wait_for("never")
     """
+    os.mkfifo(lab.folder / "go")  # A rank that polls counts as busy, and gets no gdb.
     job = lab.run(lab.ranks(2, PARK + body), "--timeout", "3")
     parked(job, 3)
     job.release("parked")
     job.prints("survived")
     assert culprits(job.verdict()).keys() == {1}
     job.until(lambda: len(job.evidence()) >= 2, "the supplement")
-    job.release()
+    (lab.folder / "go").write_text("")
     job.prints("the job has moved on")
     job.release("crash")
     job.prints("CRASH")
