@@ -1,13 +1,14 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PARTS := agent analysis collector evidence examples hooks readers reports
-TREE := build/tree
 
-.PHONY: demo programs test test-long test-cluster test-frameworks fuzz lint bench bench-accuracy setup clean
+.PHONY: demo programs test-unit test test-long test-cluster test-frameworks fuzz lint bench bench-accuracy setup clean
 
 demo: setup  ## A real 4-rank DDP hang, diagnosed. NAME=... picks another example.
 	@$(BIN)/flightrec demo $(NAME)
+
+test-unit: setup  ## The pure parts. These tests start no job and need no torch.
+	$(BIN)/pytest tests/unit $(ARGS)
 
 test: programs setup
 	$(BIN)/pytest -n 2 -m 'not long' $(ARGS)
@@ -35,11 +36,8 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(CC) -Wall -Wextra -Werror -O2 -shared -fPIC -o /dev/null -I"$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')" hooks/*.c
-	@# The checkers know nothing of package-dir, so they get the installed layout, made of links.
-	@rm -rf $(TREE) && mkdir -p $(TREE)
-	@cp -rs $(CURDIR)/flightrec $(TREE)/ && cp -rs $(addprefix $(CURDIR)/,$(PARTS)) $(TREE)/flightrec/
-	cd $(TREE) && $(abspath $(BIN))/mypy --config-file $(CURDIR)/pyproject.toml --cache-dir $(CURDIR)/.mypy_cache -p flightrec
-	cd $(TREE) && $(abspath $(BIN))/lint-imports $(CURDIR)/pyproject.toml --no-cache --no-logo
+	$(BIN)/mypy -p flightrec
+	$(BIN)/lint-imports --no-cache --no-logo
 
 bench: setup  ## The figures of docs/performance.md. It takes over an hour, and wants an idle machine.
 	$(BIN)/python benchmarks/time_to_verdict.py

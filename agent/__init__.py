@@ -1,3 +1,30 @@
-"""Private. One per node: finds ranks, reads rings, captures stacks, talks to the collector."""
+"""The daemon on each node. It finds the ranks, reads their rings, captures their stacks and talks to the collector."""
 
-__all__: list[str] = []
+from flightrec.agent.capture import Capturer, Toolbox
+from flightrec.agent.faults.inbox import Inbox, SignalReport
+from flightrec.agent.loop import Agent
+from flightrec.agent.processes.procfs import is_python
+from flightrec.agent.processes.ring import RingReader
+from flightrec.agent.processes.unrecorded_job import Outsiders
+from flightrec.agent.stacks.itself import ask, can_answer
+from flightrec.agent.stacks.snapshot import is_possible, knows_this_processor, take
+from flightrec.agent.stacks.tool import Runner, Tool, ToolError
+
+__all__ = [
+    "Agent",
+    "Capturer",
+    "Inbox",
+    "Outsiders",
+    "RingReader",
+    "Runner",
+    "SignalReport",
+    "Tool",
+    "ToolError",
+    "Toolbox",
+    "ask",
+    "can_answer",
+    "is_possible",
+    "is_python",
+    "knows_this_processor",
+    "take",
+]

@@ -5,7 +5,7 @@ Its tensor peers wait for it, its pipeline's other stages for them, and the othe
 
 import functools
 
-from flightrec.evidence._records import (
+from flightrec.evidence.records import (
     Activity,
     Call,
     Capture,

@@ -9,7 +9,7 @@ from pathlib import Path
 from figures import show, spread
 from jobs import FLIGHTREC, ranks, running, wait_for
 
-from flightrec.agent._tools import _snapshot
+from flightrec.agent.stacks import snapshot as snapshot_module
 
 RANKS = 8
 # A thread that only sleeps sees how long it is kept from waking. The main one steps until it is told to hang.
@@ -37,7 +37,7 @@ def timed(function, *arguments):
 
 
 def snapshot(pids):
-    for stacks in _snapshot.take(pids).values():
+    for stacks in snapshot_module.take(pids).values():
         frames = [frame for thread in stacks.threads for frame in thread.frames]
         assert all(thread.frames for thread in stacks.threads)
         assert {frame.native for frame in frames} == {False, True}

@@ -13,7 +13,7 @@ import psutil
 from figures import show, spread
 from simulated_agents import Agents, start_collector
 
-from flightrec.analysis._analyze import analyze
+from flightrec.analysis.pipeline import analyze
 
 SIZE = 16384
 TIMEOUT_S = 20.0
@@ -48,7 +48,7 @@ def collect(size):
 
 def open_page(path):
     """Its bytes, and the seconds until Chromium has laid it out."""
-    sys.path.append(str(Path(__file__).parents[1] / "tests"))
+    sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
     import browser
 
     if not browser.is_installed():

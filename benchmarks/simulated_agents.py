@@ -10,10 +10,10 @@ from pathlib import Path
 import big_job
 import zmq
 
-from flightrec.evidence._keys import keys_of
-from flightrec.evidence._packing import pack
-from flightrec.evidence._runtime import Job
-from flightrec.evidence._wire import (
+from flightrec.evidence.packing import pack
+from flightrec.runtime.folder import Job
+from flightrec.transport.keys import keys_of
+from flightrec.transport.messages import (
     Heartbeat,
     NodeCapture,
     NodeSupplement,

@@ -1,3 +1,5 @@
-"""Private. One per job: keeps progress, decides when to capture, writes incidents."""
+"""The daemon of each job. It follows progress, decides when to capture, and writes incidents."""
 
-__all__: list[str] = []
+from flightrec.collector.loop import Collector
+
+__all__ = ["Collector"]

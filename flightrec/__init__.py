@@ -12,7 +12,7 @@ if getattr(sys, "argv", [])[:1] == ["-m"] and sys.orig_argv[-len(sys.argv)] in (
     if os.path.isdir(sys.path[0]) and os.path.samefile(sys.path[0], os.curdir):
         del sys.path[0]
 
-from flightrec._api import analyze, dump, phase, step
+from flightrec.api import analyze, dump, phase, step
 
 __all__ = ["__version__", "analyze", "dump", "phase", "step"]
 __version__ = "0.1.0"

@@ -2,6 +2,6 @@
 
 import sys
 
-from flightrec._cli import main
+from flightrec.cli import main
 
 sys.exit(main())

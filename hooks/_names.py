@@ -26,7 +26,7 @@ RAISING = ".raising"
 DEAD_THREADS = ".dead-threads"
 TRACER_NAMED = ".tracer-named"
 FAULTHANDLER_DUMP = ".dump"
-# The job's members, which keep the folder open while they live. evidence/_runtime.py reads them.
+# The job's members, which keep the folder open while they live. flightrec/runtime/folder.py reads them.
 WRAPPER = ".wrapper"
 ROOT = ".root"  # A wrapper's command.
 TASK = ".task"  # A process that a scheduler started, with no wrapper above it.

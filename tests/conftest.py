@@ -2,16 +2,15 @@ import fcntl
 import os
 import signal
 import subprocess
-from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 pytest.register_assert_rewrite("harness")
 
-from harness import FLIGHTREC, Lab  # noqa: E402
+from harness import FLIGHTREC, SUPPORT, Lab  # noqa: E402
 
-from flightrec.analysis import _failures  # noqa: E402
+from flightrec.analysis import own_errors  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")
@@ -24,9 +23,9 @@ for _number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
 
 @pytest.fixture(scope="session")
 def faults(tmp_path_factory):
-    """The path of tests/faults.c, compiled."""
+    """The path of tests/support/faults.c, compiled."""
     library = tmp_path_factory.mktemp("native") / "libfaults.so"
-    source = Path(__file__).with_name("faults.c")
+    source = SUPPORT / "faults.c"
     subprocess.run(["cc", "-g", "-shared", "-fPIC", "-pthread", "-o", library, source], check=True)
     return str(library)
 
@@ -58,8 +57,8 @@ def kernel(request, lab):
 @pytest.fixture(autouse=True)
 def analysis_errors(monkeypatch):
     """The analysis outlives its own errors, so a test would not see them otherwise. One that wants any takes it out."""
-    errors, describe = [], _failures.describe
-    monkeypatch.setattr(_failures, "describe", lambda error: errors.append(error) or describe(error))
+    errors, describe = [], own_errors.describe
+    monkeypatch.setattr(own_errors, "describe", lambda error: errors.append(error) or describe(error))
     yield errors
     if errors:
         raise errors[0]

@@ -8,30 +8,30 @@ import atheris
 import made_files
 
 with atheris.instrument_imports(include=["flightrec"]):
-    from flightrec.analysis._analyze import analyze
-    from flightrec.evidence._records import Capture, Course
-    from flightrec.evidence._verdict import to_json
-    from flightrec.readers import _dump_set, _flight_recorder, _ras
-    from flightrec.readers._dump_ring import account_of
-    from flightrec.readers._limits import Unreadable
-    from flightrec.readers._log._assembly import capture_of
-    from flightrec.readers._log._facts import Facts
-    from flightrec.readers._log._reader import read_log
-    from flightrec.reports._lines import plain
-    from flightrec.reports._summary import conclusion
+    from flightrec.analysis.pipeline import analyze
+    from flightrec.evidence.records import Capture, Course
+    from flightrec.evidence.verdict import to_json
+    from flightrec.readers import dump_set, flight_recorder, nccl_ras
+    from flightrec.readers.dump_ring import account_of
+    from flightrec.readers.limits import Unreadable
+    from flightrec.readers.logs.assembly import capture_of
+    from flightrec.readers.logs.facts import Facts
+    from flightrec.readers.logs.reader import read_log
+    from flightrec.reports.lines import plain
+    from flightrec.reports.terminal import conclusion
 
-PEER = account_of(_flight_recorder.parse(made_files.dump(2, 3, 2)))
+PEER = account_of(flight_recorder.parse(made_files.dump(2, 3, 2)))
 
 
 def capture_in(data):
-    if _flight_recorder.is_pickle(data):  # Unpickling is C, and runs in a process with limits.
+    if flight_recorder.is_pickle(data):  # Unpickling is C, and runs in a process with limits.
         return None
-    if _flight_recorder.is_dump(data):
-        processes = _dump_set.processes_of({0: PEER, 1: account_of(_flight_recorder.parse(data))})
+    if flight_recorder.is_dump(data):
+        processes = dump_set.processes_of({0: PEER, 1: account_of(flight_recorder.parse(data))})
         return Capture("timeout", "", 0, tuple(processes), course=Course(dumps=True))
-    if _ras.is_report(data):
-        polls = _ras.polls_in(data.decode(errors="replace"))
-        return Capture("timeout", "", 0, (), communicators=_ras.compared(polls), course=Course())
+    if nccl_ras.is_report(data):
+        polls = nccl_ras.polls_in(data.decode(errors="replace"))
+        return Capture("timeout", "", 0, (), communicators=nccl_ras.compared(polls), course=Course())
     return capture_of(facts) if read_log("log", [data], facts := Facts()) else None
 
 

@@ -4,7 +4,7 @@ from harness import python
 
 # After the imports, since this Python may be where only its owner can read it.
 BECOME_NOBODY = """
-    import os, sys, flightrec._cli, flightrec._commands._collect, locale, shutil, socket
+    import os, sys, flightrec.cli, flightrec.cli.commands.collect, locale, shutil, socket
     os.setgroups([]), os.setgid(65534), os.setuid(65534)
 """
 TRY = """
@@ -39,7 +39,7 @@ def test_another_user_can_neither_read_the_evidence_nor_start_a_capture(lab):
 
     paths = [str(file).removeprefix(f"{lab.folder}/") for file in (*files, lab.folder / "train.py")]
     tried = as_nobody(TRY, str(job.daemon("agent").pid), *paths)
-    asked = as_nobody("    sys.exit(flightrec._cli.main())", "collect")
+    asked = as_nobody("    sys.exit(flightrec.cli.main())", "collect")
 
     assert tried.stdout.split() == ["PermissionError"] * (len(files) + 1) + ["allowed"]
     assert asked.returncode == 2, asked.stderr

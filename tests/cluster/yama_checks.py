@@ -90,7 +90,7 @@ def lab(tmp_path):
 
 @pytest.fixture
 def faults():
-    """The path of tests/faults.c, which the host has compiled."""
+    """The path of tests/support/faults.c, which the host has compiled."""
     return os.environ["FAULTS_LIBRARY"]
 
 

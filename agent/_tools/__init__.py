@@ -1,1 +1,0 @@
-"""The stack tools: one module each, behind the protocol in `_base`."""

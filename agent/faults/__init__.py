@@ -1,0 +1,1 @@
+"""Crashes, exceptions and deaths, turned into faults for the collector."""

@@ -1,0 +1,1 @@
+"""The job's processes on this node: which they are, and what /proc and their rings say of them."""

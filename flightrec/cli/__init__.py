@@ -1,0 +1,5 @@
+"""The command line."""
+
+from flightrec.cli.command_line import main
+
+__all__ = ["main"]

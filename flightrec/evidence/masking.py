@@ -1,0 +1,186 @@
+"""Taking credentials out of a job's text. Hosts, ports, paths, shapes and hashes stay, because a diagnosis needs them.
+
+Nothing is masked only for looking random, since a hash looks the same. A credential is known by its issuer's prefix,
+by the name that it is given, by its place in a URL, or by being the value of a variable with such a name.
+Every repetition in the patterns is bounded or cannot overlap, so the time is linear in the text.
+"""
+
+import functools
+import itertools
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import TypeVar
+
+from flightrec.evidence.credential_names import read_name
+from flightrec.evidence.credential_values import ESCAPE, is_a_path, is_made_of_words, looks_random
+from flightrec.evidence.job_text import with_job_text
+from flightrec.evidence.named_credentials import named_credentials
+
+MASK = "***"
+
+_T = TypeVar("_T")
+
+_SHORTEST_KNOWN = 8  # A shorter value would be found inside ordinary words.
+_HUGGING_FACE_LENGTH = 34  # Of a token without its prefix
+_LONGEST_CREDENTIAL = 4096
+
+_ISSUED = (
+    r"(?:hf|api_org)_[A-Za-z0-9]{16,}",  # Hugging Face
+    r"sk-(?=[\w-]{0,64}\d)[\w-]{20,}",  # OpenAI, Anthropic and those that copy them
+    r"gh[pousr]_[A-Za-z0-9]{20,}|github_pat_\w{20,}",  # GitHub
+    r"glpat-[\w-]{20,}",  # GitLab
+    r"(?:AKIA|ASIA)[A-Z0-9]{16}\b",  # AWS
+    r"AIza[\w-]{30,}|ya29\.[\w.-]{20,}",  # Google
+    r"xox[abeprs]-[\w-]{10,}",  # Slack
+    r"nvapi-[\w-]{20,}",  # NVIDIA
+    r"wandb_v1_\w{20,}",  # Weights & Biases
+    r"dapi[0-9a-f]{32}",  # Databricks
+    r"(?:gsk|r8|npm|sk_live|rk_live)_[A-Za-z0-9]{20,}",  # Groq, Replicate, npm and Stripe
+    r"pypi-AgE[\w-]{20,}",  # PyPI
+    r"eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*",  # A JSON web token
+)
+
+_START_OF_A_WORD = rf"(?:\b|{ESCAPE})"
+_BY_PREFIX = re.compile(rf"(?:(?<![\w-])|{ESCAPE})(?P<secret>{'|'.join(_ISSUED)})")
+_WORD_IN_CAMEL_CASE = re.compile(r"(?:^|[A-Z])[a-z]{2,14}(?![a-z])")
+
+# In each of these, whatever stands in the group `secret` is a credential.
+_BY_FORM = tuple(
+    re.compile(pattern)
+    for pattern in (
+        r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?P<secret>(?:[^-]|-(?!----))+)",
+        # A password in a URL. Digits and then a slash are a port, and `@sha256:` is an image's digest.
+        r"""://[^\s/:'"]{0,256}:(?!\d{1,5}[/?,])(?P<secret>(?:(?!://)[^\s'"]){1,512})@(?!sha\d{3}:)(?=[\w\[{])""",
+        # A token in the place of a URL's user. Azure's storage puts the name of a container there.
+        r"://(?<!abfs://)(?<!abfss://)(?<!wasb://)(?<!wasbs://)"
+        r"(?P<secret>[\w%.~-]{20,512})(?::(?:x-oauth-basic|\*\*\*)?)?@(?!sha\d{3}:)",
+        r"""(?i)[?&;](?:[\w-]{0,20}(?:signature|credential|accesskeyid)|sig|auth)=(?P<secret>[^\s&#'"<>)]+)""",
+        r"(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/(?P<secret>[\w/-]{16,})",
+        r"""(?i)authorization['"\]]{0,2} ?[:=,] ?[bf]?['"]?(?:[a-z]{3,10} +)?"""
+        r"(?P<secret>(?=[\w.~+/-]{0,64}[\d=]|(?<=basic )|(?<=bearer ))[\w.~+/=-]{8,})",
+        _START_OF_A_WORD + r"[Bb]earer(?: +|%20)(?P<secret>(?=[\w.~+/=-]{0,64}\d)[\w.~+/=-]{8,})",
+        _START_OF_A_WORD + r"""(?i:cookie)['"]? ?: ?['"]?(?P<secret>[\w-]{1,64}=[^\n'"]+)""",
+        r"""(?:\bauth ?= ?|Auth|\blogin)\( ?['"][^'"]{0,256}['"], ?['"](?P<secret>[^'"]+)""",
+        r"""\blogin\([^\n]{0,256}?\bkey ?= ?['"](?P<secret>[^'"\n]+)""",
+        r"""\bcurl\b[^\n]{0,256}?(?:-u|--user)['",]{0,2} +['"]?[^\s:'"]{1,64}:(?P<secret>[^\s'"]+)""",
+    )
+)
+
+# In these it may also be a path or a host.
+_BY_A_WEAK_FORM = (
+    re.compile(r"""(?i)[?&;]key=(?P<secret>[^\s&#'"<>)]+)"""),
+    re.compile(r"""\blogin(?:\(['"]| +)(?P<secret>(?=[\w-]{0,64}\d)[\w-]{16,})"""),
+)
+
+# What shows that a word is only a part of a longer word, a host, a path or a URL's scheme.
+_JOINED_BEFORE = re.compile(r"""(?:[\w/@]|\w[.-]|\bhost(?: ?name)?['"]?[ =:]{1,2}['"]?)\Z""")
+_JOINED_AFTER = re.compile(r"[\w/]|[.-]\w|://|:\d")
+_ENDS_IN_AN_ESCAPE = re.compile(rf"{ESCAPE}\Z")
+
+
+def mask(text: str, known: Collection[str] = ()) -> str:
+    """`known` are values that are credentials even where the text gives them no name."""
+    for value in sorted(known, key=len, reverse=True):
+        text = _without_a_known_value(text, value)
+    text = _BY_PREFIX.sub(_without_an_issued_token, text)
+    for pattern in _BY_FORM:
+        text = pattern.sub(_without_the_secret, text)
+    for pattern in _BY_A_WEAK_FORM:
+        text = pattern.sub(_without_a_likely_secret, text)
+    return _without_named_credentials(text)
+
+
+def masked_start(text: str, length: int, known: Collection[str] = ()) -> str:
+    """Masked first and cut afterwards, because half of a credential is no longer recognised."""
+    return mask(text[: length + _LONGEST_CREDENTIAL], known)[:length]
+
+
+def masked_end(text: str, length: int, known: Collection[str] = ()) -> str:
+    return mask(text[-length - _LONGEST_CREDENTIAL :], known)[-length:]
+
+
+def masked(record: _T, known: Collection[str] = ()) -> _T:
+    """A record of evidence, with all of the job's text in it masked."""
+    return with_job_text(record, functools.cache(lambda text: mask(text, known)))
+
+
+def credentials_in(environment: Mapping[str, str], command: Sequence[str]) -> set[str]:
+    """The values of the variables and options whose names say that they are credentials."""
+    found = set()
+    for spelling, value in (*environment.items(), *_settings(command)):
+        name = read_name(spelling)
+        if name is not None and name.holds_a_credential(value):
+            found.add(value)
+    for option, following in itertools.pairwise(command):
+        if _is_given_a_credential(option, following):
+            found.add(following)
+    return {value for value in found if len(value) >= _SHORTEST_KNOWN}
+
+
+def _settings(command: Sequence[str]) -> Iterable[tuple[str, str]]:
+    for word in command:
+        name, has_value, value = word.partition("=")
+        if has_value:
+            yield name, value
+
+
+def _is_given_a_credential(option: str, following: str) -> bool:
+    if not option.startswith("-") or "=" in option or following.startswith("-"):
+        return False
+    name = read_name(option)
+    if name is None or not name.holds_a_credential(following):
+        return False
+    return not name.is_a_switch or looks_random(following)
+
+
+def _without_a_known_value(text: str, value: str) -> str:
+    if value not in text:
+        return text
+    if not is_made_of_words(value):
+        return text.replace(value, MASK)
+    # A password such as `postgres` is also a part of hosts and paths, which a diagnosis needs.
+    return re.sub(re.escape(value), lambda match: MASK if _stands_alone(match) else value, text)
+
+
+def _stands_alone(match: re.Match[str]) -> bool:
+    before = match.string[max(0, match.start() - 48) : match.start()]
+    if _JOINED_BEFORE.search(before) and not _ENDS_IN_AN_ESCAPE.search(before):
+        return False
+    return _JOINED_AFTER.match(match.string, match.end()) is None
+
+
+def _without_the_secret(match: re.Match[str]) -> str:
+    before = match.string[match.start() : match.start("secret")]
+    after = match.string[match.end("secret") : match.end()]
+    return before + MASK + after
+
+
+def _without_a_likely_secret(match: re.Match[str]) -> str:
+    value = match["secret"]
+    is_a_host = "-" in value and is_made_of_words(value)
+    return match[0] if is_a_host or is_a_path(value) else _without_the_secret(match)
+
+
+def _without_an_issued_token(match: re.Match[str]) -> str:
+    return match[0] if _is_an_ordinary_name(match["secret"]) else _without_the_secret(match)
+
+
+def _is_an_ordinary_name(token: str) -> bool:
+    """Two of the prefixes also start the names of folders, as in `hf_Llama3Converted` and `sk-learn-run-1`."""
+    prefix, rest = token[:3], token[3:]
+    if prefix == "sk-":
+        return is_made_of_words(rest)
+    if prefix == "hf_" and len(rest) != _HUGGING_FACE_LENGTH:
+        letters_in_words = sum(map(len, _WORD_IN_CAMEL_CASE.findall(rest)))
+        return letters_in_words >= len(rest) / 2
+    return False
+
+
+def _without_named_credentials(text: str) -> str:
+    kept = []
+    position = 0
+    for start, end in named_credentials(text):
+        kept.append(text[position:start])
+        position = end
+    kept.append(text[position:])
+    return MASK.join(kept)

@@ -1,0 +1,121 @@
+"""The verdict, as `verdict.json` has it. People script against these fields: add, never change."""
+
+from typing import Literal
+
+import msgspec
+
+from flightrec.evidence.records import Frame, Quote
+
+SCHEMA = 1
+
+Kind = Literal["hang", "crash", "stopped", "healthy", "unknown"]
+Confidence = Literal["high", "medium", "low"]
+State = Literal["provisional", "confirmed", "resolved"]
+
+
+class Site(msgspec.Struct, frozen=True):
+    file: str
+    line: int
+    function: str
+
+
+class Culprit(msgspec.Struct, frozen=True, omit_defaults=True):
+    rank: int | None
+    host: str | None  # Files do not always say.
+    pid: int | None
+    site: Site | None
+    cause: str
+    doing: str
+    frames: tuple[Frame, ...]
+    replica: str | None = None  # Then `rank` counts within it.
+    step: int | None = None
+    phase: str | None = None
+
+
+class Waiting(msgspec.Struct, frozen=True, omit_defaults=True):
+    ranks: tuple[int, ...]
+    group: str
+    seq: int
+    op: str
+    backend: str
+    torch_seq: int | None
+    waits_for: tuple[int, ...]
+    site: Site | None
+    replica: str | None = None
+    waits_for_replica: str | None = None  # Then `waits_for` counts within it.
+
+
+class StackClass(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Ranks whose stacks are equal."""
+
+    ranks: tuple[int, ...]
+    frames: tuple[Frame, ...]
+    replica: str | None = None
+
+
+class FirstFault(msgspec.Struct, frozen=True):
+    """What started a crash."""
+
+    pid: int | None
+    child: bool
+    thread: int | None
+    signal: str | None
+    address: str | None
+    exception: str | None
+    message: str | None
+    exit_status: int | None
+    at_exit: bool
+    output: tuple[str, ...]
+
+
+class Consequence(msgspec.Struct, frozen=True, omit_defaults=True):
+    ranks: tuple[int, ...]
+    what: str
+    replica: str | None = None
+
+
+class Straggler(msgspec.Struct, frozen=True, omit_defaults=True):
+    rank: int
+    times_last: int
+    lost_s: float
+    share: float  # Of the time that the rings cover.
+    replica: str | None = None
+
+
+class Divergence(msgspec.Struct, frozen=True):
+    """The first call at which ranks differ."""
+
+    group: str
+    seq: int
+
+
+class MissingNode(msgspec.Struct, frozen=True):
+    host: str
+    ranks: tuple[int, ...]
+
+
+class Verdict(msgspec.Struct, frozen=True, kw_only=True):
+    schema: int = SCHEMA
+    kind: Kind
+    cause: str
+    confidence: Confidence
+    state: State
+    attempt: int
+    summary: str
+    stalled_s: float
+    step: int | None = None
+    divergence: Divergence | None = None
+    culprits: tuple[Culprit, ...] = ()
+    waiting: tuple[Waiting, ...] = ()
+    stacks: tuple[StackClass, ...] = ()
+    stragglers: tuple[Straggler, ...] = ()
+    fault: FirstFault | None = None
+    consequences: tuple[Consequence, ...] = ()
+    missing: tuple[MissingNode, ...] = ()
+    quotes: tuple[Quote, ...] = ()
+    evidence: tuple[str, ...] = ()
+    next_steps: tuple[str, ...] = ()
+
+
+def to_json(record: msgspec.Struct) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(record), indent=2) + b"\n"

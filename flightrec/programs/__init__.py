@@ -1,0 +1,1 @@
+"""The small programs that the agent starts. Each runs in a process of its own, since it may hang or crash."""

@@ -1,0 +1,1 @@
+"""Native stacks from copies of registers and stack memory."""

@@ -1,0 +1,46 @@
+"""Incident folders: writing them, reading them back, and bounding their size."""
+
+from flightrec.storage.incident import (
+    MANIFEST,
+    PAGE,
+    REPORT,
+    UNANALYSED,
+    Incident,
+    Part,
+    add_evidence,
+    create,
+    demote,
+    draft,
+    is_its_file,
+    is_one,
+    load,
+    numbered,
+    publish,
+    report_in,
+    saved_first,
+    update,
+)
+from flightrec.storage.retention import Retention, size_of
+
+__all__ = [
+    "MANIFEST",
+    "PAGE",
+    "REPORT",
+    "UNANALYSED",
+    "Incident",
+    "Part",
+    "Retention",
+    "add_evidence",
+    "create",
+    "demote",
+    "draft",
+    "is_its_file",
+    "is_one",
+    "load",
+    "numbered",
+    "publish",
+    "report_in",
+    "saved_first",
+    "size_of",
+    "update",
+]

@@ -1,3 +1,0 @@
-"""Private. Other tools' files into evidence, one module per format."""
-
-__all__: list[str] = []

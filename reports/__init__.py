@@ -1,3 +1,0 @@
-"""Private. Verdicts and evidence as text."""
-
-__all__: list[str] = []

@@ -1,0 +1,126 @@
+"""What a capture takes on GPUs, against stand-ins that follow the sources of torch, NCCL and NVML."""
+
+import json
+import subprocess
+
+import pytest
+import torch
+from harness import SUPPORT, culprits, torchrun, wait_until
+from made_files import RAS_BEHIND, ras_json, ras_text
+
+from flightrec.agent.probes.gpus import recorder_states
+from flightrec.runtime.folder import Runtime
+
+RECORDER = r"""
+#include <string>
+namespace c10d {
+std::string dump_nccl_trace_json(bool entries, bool) {
+    while (entries) {}  // With a stuck device, asking for the entries never returns.
+    return R"({"version":"2.10","pg_status":{"3":{"last_enqueued_collective":"9","last_completed_collective":"8"}}})";
+}
+}
+"""
+# Every rank has entered, so the counters name nobody.
+RAS_SERVER = """
+    import socket
+    def serve(server):
+        while True:
+            with server.accept()[0] as link, link.makefile("rw") as lines:
+                say("RAS was asked")
+                for line in lines:
+                    if line == "VERBOSE STATUS\\n":
+                        while {stuck}:
+                            time.sleep(1)
+                        lines.write(open("report").read())
+                        break
+                    lines.write("ERROR: Unknown command\\n" if "FORMAT" in line and {old} else "OK\\n")
+                    lines.flush()
+    if rank == 1:
+        threading.Thread(target=serve, args=(socket.create_server(("127.0.0.1", 28028)),), daemon=True).start()
+    dist.barrier()
+    say("ready")
+    time.sleep(600)
+"""
+
+
+def test_the_recorder_answers_while_the_gil_is_held(lab):
+    library = lab.folder / "libtorch_cuda.so"
+    source = lab.write("recorder.cpp", RECORDER)
+    subprocess.run(["g++", "-shared", "-fPIC", "-Wl,-soname,libtorch_cuda.so", "-o", library, source], check=True)
+    body = "import ctypes; dist.barrier(); say('holding'); ctypes.PyDLL(None).sleep(600)"
+    job = lab.run(["env", f"LD_PRELOAD={library}", *lab.ranks(1, body)])
+    job.prints("holding")
+    pid = job.pid_of_rank(0)
+
+    states = wait_until(lambda: recorder_states(Runtime(job.runtime()), [pid]), "the recorder's state")
+
+    assert states == {pid: (("3", 9, 8),)}
+
+
+@pytest.mark.parametrize("server", ["json", "text", "stuck"])
+@pytest.mark.long
+def test_the_jobs_own_ras_is_asked_with_a_deadline(lab, server):
+    job = lab.run(lab.ranks(4, RAS_SERVER.format(old=server == "text", stuck=server == "stuck")))
+    job.prints("ready", 4)
+    report = ras_text(RAS_BEHIND) if server == "text" else ras_json([9, 9, 8, 9])
+    lab.write("report", report.replace("102", str(job.pid_of_rank(2))))
+
+    verdict = json.loads(lab.flightrec("collect", "--out", "flightrec-out", "--json", "--ras").stdout)
+
+    assert [*culprits(verdict)] == ([] if server == "stuck" else [2])
+    assert ("RAS gave no report: timed out" in json.dumps(verdict)) == (server == "stuck")
+
+
+@pytest.mark.parametrize("flags", [[], ["--ras"]])
+def test_ras_is_asked_only_if_somebody_has_said_so(lab, flags):
+    body = RAS_SERVER.format(old=False, stuck=False).replace(
+        "time.sleep(600)", "time.sleep(600 * rank), dist.barrier()"
+    )
+    lab.write("report", ras_json([9, 8]))
+    job = lab.run(lab.ranks(2, body), "--timeout", "2", *flags)
+
+    assert [*culprits(job.verdict())] == [1]
+    lab.collect()
+
+    assert ("RAS was asked" in job.stdout) == bool(flags)
+
+
+def test_nvml_gives_xids_errors_use_and_memory_and_may_hang(lab):
+    source = SUPPORT / "stand_in_nvml.c"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", lab.folder / "libnvidia-ml.so.1", source], check=True)
+    env = {"LD_LIBRARY_PATH": str(lab.folder), "STAND_IN_FOLDER": str(lab.folder)}
+    job = lab.run(lab.ranks(2, "dist.barrier(); say('ready'); wait_for('go')"), env=env)
+    job.prints("ready", 2)
+    job.release("xid")
+
+    job.until(lambda: "reports Xid 79 and 2 uncorrected ECC errors" in json.dumps(lab.collect()), "the Xid")
+    assert "GPU 0: 100% busy, 71680 of 81920 MB" in (job.incidents()[-1] / "report.txt").read_text()
+    job.release("stuck")
+    assert "its driver may be stuck" in json.dumps(lab.collect())
+
+    job.release()
+    assert job.wait() == 0
+    wait_until(lambda: not job.processes(), "NVML's process to end", 20)
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_a_hang_on_real_gpus_has_the_recorder_and_the_devices(lab):
+    script = lab.write(
+        "train.py",
+        """
+        import os, time, torch, torch.distributed as dist
+        torch.cuda.set_device(rank := int(os.environ["LOCAL_RANK"]))
+        dist.init_process_group("nccl")
+        for step in range(9):
+            time.sleep(600 * ((rank, step) == (1, 5)))
+            dist.all_reduce(value := torch.ones(1, device="cuda"))
+            value.item()
+        """,
+    )
+    job = lab.run(torchrun(script, ranks=2), "--timeout", "10", "--ras", env={"NCCL_SOCKET_IFNAME": "lo"})
+
+    assert [*culprits(job.verdict())] == [1]
+    capture = job.evidence()[0]
+    assert all(process["recorder"] for process in capture["processes"] if "rank" in process)
+    assert capture["devices"]
+    assert capture["communicators"] or torch.cuda.nccl.version() < (2, 24)
