@@ -5,7 +5,7 @@ from flightrec.agent.faults.inbox import Inbox, SignalReport
 from flightrec.agent.loop import Agent
 from flightrec.agent.processes.procfs import is_python
 from flightrec.agent.processes.ring import RingReader
-from flightrec.agent.processes.unrecorded_job import Outsiders
+from flightrec.agent.processes.unrecorded_job import UnrecordedJob
 from flightrec.agent.stacks.itself import ask, can_answer
 from flightrec.agent.stacks.snapshot import is_possible, knows_this_processor, take
 from flightrec.agent.stacks.tool import Runner, Tool, ToolError
@@ -14,13 +14,13 @@ __all__ = [
     "Agent",
     "Capturer",
     "Inbox",
-    "Outsiders",
     "RingReader",
     "Runner",
     "SignalReport",
     "Tool",
     "ToolError",
     "Toolbox",
+    "UnrecordedJob",
     "ask",
     "can_answer",
     "is_possible",

@@ -21,13 +21,13 @@ from flightrec.agent.faults.raising import dead_threads, raising
 from flightrec.agent.probes.gpus import Look
 from flightrec.agent.probes.nvml import Nvml
 from flightrec.agent.processes import procfs
-from flightrec.agent.processes.child_waits import Kin
+from flightrec.agent.processes.child_waits import ChildWaits
 from flightrec.agent.processes.rank_table import pid_of
 from flightrec.agent.processes.secrets import secrets_of
 from flightrec.agent.stacks.gdb import Gdb
 from flightrec.agent.stacks.pyspy import PySpy
 from flightrec.agent.stacks.pystack import PyStack
-from flightrec.agent.stacks.results import Findings
+from flightrec.agent.stacks.results import StackResults
 from flightrec.agent.stacks.sources import Sources
 from flightrec.agent.stacks.tool import Runner, Tool
 from flightrec.agent.stall import Stall
@@ -79,7 +79,7 @@ class Capturer:
     def _capture(self, request: TakeCapture, dying: Collection[ProcessId], secrets: set[str]) -> NodeCapture:
         """Adds the secrets of the processes that it finds."""
         # Crowding the CPUs lengthens each rank's pause, and shortens the whole. In a crash only the whole matters.
-        findings = Findings(self.runner, 2 if dying else 1, secrets)
+        findings = StackResults(self.runner, 2 if dying else 1, secrets)
         if request.depth == "rings":
             ranks = self.census.recorded_ranks(history=True)
             return NodeCapture(request.request, tuple(map(findings.added_to, ranks)), request.stalled_s)
@@ -111,7 +111,7 @@ class Capturer:
         # Everything but the native stacks is read before a tracer can disturb it.
         recorded = {process.id: process for process in self.census.recorded_ranks(history=True, as_of_s=request.at_s)}
         stalled_s, span_s = stall.seconds(), time.monotonic() - started
-        kin = Kin()
+        kin = ChildWaits()
         processes = [_inspect(recorded.get(p.id, p), *usage[p.id], span_s, kin) for p in before]
         if exact and self.runtime is not None:
             processes = [_with_exceptions(process, self.runtime, findings.sources) for process in processes]
@@ -125,7 +125,7 @@ class Capturer:
 
     def supplement(self, request: TakeSupplement) -> NodeSupplement:
         secrets = secrets_of(process.pid for process in (*request.children, *request.suspects))
-        findings = Findings(self.runner, secrets=secrets)
+        findings = StackResults(self.runner, secrets=secrets)
         here = {process.id for process in self.census.everyone(alone=True)}
         children, suspects = ([p for p in wanted if p in here] for wanted in (request.children, request.suspects))
         findings.gather(self.tools.debugger, suspects)
@@ -135,7 +135,7 @@ class Capturer:
 
     def dying(self, process: ProcessId, *, may_survive: bool = False) -> LateStacks:
         """Before anything else, since its hold may be short. pystack comes first, because it knows source lines."""
-        findings = Findings(self.runner, secrets=secrets_of([process.pid]))
+        findings = StackResults(self.runner, secrets=secrets_of([process.pid]))
         findings.gather(self.tools.sampler, [process])
         left = [process] if may_survive else findings.gather(self.tools.tracer, [process])
         self._take_native(findings, left, may_stop=False)
@@ -143,7 +143,7 @@ class Capturer:
             findings.ask(self.runtime, [process], held=True)
         return findings.of(process)
 
-    def _take_native(self, findings: Findings, processes: Sequence[ProcessId], *, may_stop: bool) -> None:
+    def _take_native(self, findings: StackResults, processes: Sequence[ProcessId], *, may_stop: bool) -> None:
         left = findings.snapshot(findings.allowed(processes))
         if may_stop:
             left = findings.gather(self.tools.tracer, findings.allowed(left))
@@ -156,7 +156,7 @@ def _with_exceptions(process: Process, runtime: Runtime, sources: Sources) -> Pr
 
 
 def _inspect(
-    process: Process, before: tuple[float, int] | None, sleeps: dict[int, int], span_s: float, kin: Kin
+    process: Process, before: tuple[float, int] | None, sleeps: dict[int, int], span_s: float, kin: ChildWaits
 ) -> Process:
     state, pid = procfs.run_state(pid_of(process.id)), process.id.pid
     if state == "exited":

@@ -17,26 +17,26 @@ from flightrec.agent.faults.detector import Faults
 from flightrec.agent.faults.inbox import Inbox, listen
 from flightrec.agent.idling import Idling
 from flightrec.agent.processes.activity import Activity
-from flightrec.agent.processes.exit_watcher import Roster
+from flightrec.agent.processes.exit_watcher import ExitWatcher
 from flightrec.agent.processes.kill import kill_job
-from flightrec.agent.processes.rank_table import Census
+from flightrec.agent.processes.rank_table import RankTable
 from flightrec.agent.stacks.tool import Runner
 from flightrec.agent.uplink import offline
 from flightrec.agent.uplink.connection import Uplink
-from flightrec.agent.uplink.locator import Finder
+from flightrec.agent.uplink.locator import CollectorLocator
 from flightrec.evidence.records import Process
 from flightrec.hooks import AGENT_SOCKET
 from flightrec.reports import show
 from flightrec.runtime import Job, Runtime, Signals, leave, say
 from flightrec.transport import (
     CaptureWanted,
+    CollectorHeartbeat,
     Dismiss,
     Goodbye,
     Heartbeat,
     Kill,
     Message,
     NodeCapture,
-    Pulse,
     Release,
     TakeCapture,
     TakeSupplement,
@@ -55,14 +55,14 @@ class Agent:
         self._job = job
         self._signals = signals
         self._node = runtime.node()
-        self._census = Census(runtime)
-        self._roster = Roster(runtime)
+        self._census = RankTable(runtime)
+        self._roster = ExitWatcher(runtime)
         self._capture_signal = CaptureSignal(runtime)
         self._activity = Activity(self._census)
-        self._uplink = Uplink(Finder(runtime, job, signals.wake))
-        self._solo = offline.Solo(job, self._uplink)
-        leash, self._leash = os.pipe()
-        self._capturer = Capturer(runtime, self._census, Runner(leash), Toolbox.standard())
+        self._uplink = Uplink(CollectorLocator(runtime, job, signals.wake))
+        self._solo = offline.OfflineRecorder(job, self._uplink)
+        cancel_fd, self._cancel_fd = os.pipe()
+        self._capturer = Capturer(runtime, self._census, Runner(cancel_fd), Toolbox.standard())
         self._inbox = Inbox(listen(runtime) if listener is None else socket.socket(fileno=listener))
         self._faults = Faults(runtime, job, self._inbox, self._roster, self._capturer.dying, signals.wake)
         # One thread, because a process takes one tracer at a time. Heartbeats go on meanwhile.
@@ -78,7 +78,7 @@ class Agent:
     def run(self) -> None:
         while not self._runtime.ended():
             self._turn(ended=False)
-        os.close(self._leash)
+        os.close(self._cancel_fd)
         self._say_goodbye()
         self._save_last_words()
         self._uplink.close()
@@ -212,7 +212,7 @@ class Agent:
 
     def _obey(self, message: Message) -> None:
         match message:
-            case Pulse():
+            case CollectorHeartbeat():
                 self._roster.has_ranks |= message.has_ranks
             case TakeCapture():
                 request = replace(message, at_s=message.at_s and self._uplink.local_s(message.at_s))

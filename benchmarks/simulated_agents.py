@@ -14,10 +14,10 @@ from flightrec.evidence.packing import pack
 from flightrec.runtime.folder import Job
 from flightrec.transport.keys import keys_of
 from flightrec.transport.messages import (
+    CollectorHeartbeat,
     Heartbeat,
     NodeCapture,
     NodeSupplement,
-    Pulse,
     Shipment,
     Supplement,
     TakeCapture,
@@ -87,7 +87,7 @@ class Agents:
     def _obey(self, index, link):
         while link.get(zmq.EVENTS) & 1:
             message = decode(link.recv())
-            if isinstance(message, Pulse):
+            if isinstance(message, CollectorHeartbeat):
                 self._beat_s = message.beat_s or BEAT_S
                 self.greeted.add(index)
             elif isinstance(message, TakeCapture):

@@ -11,8 +11,8 @@ from flightrec.analysis import judge
 from flightrec.evidence.records import Capture, Fault, Group, Process, ProcessId
 from flightrec.evidence.verdict import State
 from flightrec.progress import Wait, align, current_ranks, entered, expected_ranks
-from flightrec.reports import reports_of
-from flightrec.runtime import Job, inert, say
+from flightrec.reports import report_files
+from flightrec.runtime import Job, printable, say
 from flightrec.storage import Incident, Part
 from flightrec.transport import GRACE_S
 
@@ -151,11 +151,11 @@ class Case:
             try:
                 self.folder = storage.demote(self.folder)
             except OSError as error:
-                say(inert(f"warning: cannot rename {self.folder}: {error.strerror}."))
+                say(printable(f"warning: cannot rename {self.folder}: {error.strerror}."))
 
     def save(self, *, hurry: bool = False) -> None:
         self.saved = True
-        content = self._incident, self.verdict, reports_of(self._job.name, self.verdict, self.capture)
+        content = self._incident, self.verdict, report_files(self._job.name, self.verdict, self.capture)
         try:
             if self.folder is None:
                 self.folder = storage.create(self._job.folder, *content, hurry=hurry)
@@ -164,10 +164,10 @@ class Case:
             if not hurry:
                 self._full = storage.size_of(self.folder) > self._job.most_bytes // 2
         except OSError as error:
-            say(inert(f"warning: cannot save the incident in {self._job.out_folder}: {error.strerror}."))
+            say(printable(f"warning: cannot save the incident in {self._job.out_folder}: {error.strerror}."))
 
     def draft(self, parent: Path) -> Path:
-        report = reports_of(self._job.name, self.verdict, self.capture)
+        report = report_files(self._job.name, self.verdict, self.capture)
         return storage.draft(parent, self._incident, self.verdict, report, hurry=True)
 
     def publish(self, draft: Path) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from flightrec.analysis import overview
 from flightrec.collector.nodes import Nodes
 from flightrec.evidence.records import Capture
-from flightrec.transport import Message, NodeCapture, Server, Snapshot, TakeCapture
+from flightrec.transport import Message, NodeCapture, Server, StatusReply, TakeCapture
 
 _ANSWER_S = 2.0  # An agent that is in a capture answers later, and its heartbeat stands in.
 
@@ -34,5 +34,5 @@ class Glances:
             processes = {p.id: p for p in (*known, *(p for answer in self._answers.values() for p in answer.processes))}
             rows = overview(Capture("collect", "", stalled_s, tuple(processes.values()), missing=missing))
             for client in self.clients:
-                client(Snapshot(self._job, rows, round(stalled_s, 1), headline))
+                client(StatusReply(self._job, rows, round(stalled_s, 1), headline))
             self.clients, self._answers, self._under_way = [], {}, None

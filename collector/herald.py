@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from msgspec.structs import replace
 
 from flightrec.runtime import Job, Runtime
-from flightrec.transport import Board, Message, Ticket, decode, encode, own_addresses
+from flightrec.transport import CollectorClaim, Message, Rendezvous, decode, encode, own_addresses
 
 _TURN_S = 0.5
 _RIVAL_DEAD_S = 3.0
@@ -23,10 +23,10 @@ class Herald:
     def __init__(self, runtime: Runtime, job: Job, wake: Callable[[], None]) -> None:
         self._job = job
         self._wake = wake
-        self._board = Board(job.folder)
+        self._board = Rendezvous(job.folder)
         self._given = runtime.secret()
         secret = "" if self._given else secrets.token_urlsafe(32)
-        self._ticket = Ticket(runtime.node(), socket.gethostname(), runtime.place, secret)
+        self._ticket = CollectorClaim(runtime.node(), socket.gethostname(), runtime.place, secret)
         self._rival: tuple[object, float] | None = None
         self._asks: queue.SimpleQueue[tuple[str, Message]] = queue.SimpleQueue()
         self._answers: queue.SimpleQueue[tuple[str, Message]] = queue.SimpleQueue()

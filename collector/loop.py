@@ -21,20 +21,20 @@ from flightrec.collector.roll_call import RollCall
 from flightrec.collector.triage import Triage
 from flightrec.evidence.ranges import name_ranks
 from flightrec.reports import prepare
-from flightrec.runtime import COLLECTOR_SOCKET, Job, Runtime, Signals, inert, leave, say
+from flightrec.runtime import COLLECTOR_SOCKET, Job, Runtime, Signals, leave, printable, say
 from flightrec.transport import (
     CaptureWanted,
     Collect,
+    CollectorHeartbeat,
+    CollectorLeaving,
     Dismiss,
-    Farewell,
-    Glance,
     Goodbye,
     Heartbeat,
     Message,
     NodeCapture,
-    Pulse,
     Refusal,
     Server,
+    StatusRequest,
     Tell,
     keys_of,
     where_to_listen,
@@ -123,7 +123,7 @@ class Collector:
     def _asked(self, question: Message, answer: Callable[[Message], None]) -> None:
         if isinstance(question, Collect):
             self._audience.clients.append((question, answer))
-        elif isinstance(question, Glance):
+        elif isinstance(question, StatusRequest):
             self._glances.clients.append(answer)
 
     def _hear(self, peer: bytes, message: Message, now: float) -> None:
@@ -149,7 +149,7 @@ class Collector:
                 self._triage.heard(returned=False)
                 if message.node == self._own and not message.finished:
                     self._triage.failed(now)
-            case Collect() | Glance():
+            case Collect() | StatusRequest():
                 self._asked(message, functools.partial(self._link.send, peer))
             case NodeCapture() if message.request < 0:
                 self._glances.accept(peer, message)
@@ -220,13 +220,15 @@ class Collector:
 
     def _pulse(self, peers: Iterable[bytes]) -> None:
         clock_s, has_ranks = self._clock_s + time.monotonic(), self._nodes.has_ranks
-        pulse = Pulse(self._id, socket.gethostname(), clock_s, has_ranks, self._roll_call.said, self._pace.beat_s)
+        pulse = CollectorHeartbeat(
+            self._id, socket.gethostname(), clock_s, has_ranks, self._roll_call.said, self._pace.beat_s
+        )
         self._link.send_to_all(peers, pulse)
 
     def _warn(self, kind: str, text: str) -> None:
         if kind not in self._warned:
             self._warned.add(kind)
-            say(inert(f"warning: {text}"))
+            say(printable(f"warning: {text}"))
 
     def _is_done(self, now: float) -> bool:
         others = self._nodes.any_is_heard(now)
@@ -253,7 +255,7 @@ class Collector:
             self._runtime.unmark("elected")
             self._herald.leave()  # Before the farewell, so that whoever takes over finds the board empty.
         for peer in others:
-            self._link.send(peer, Farewell(self._nodes.departed.get(self._own or ""), explained))
+            self._link.send(peer, CollectorLeaving(self._nodes.departed.get(self._own or ""), explained))
         self._wait_for_own_agent()
         self._link.close()
         self._notifier.act()

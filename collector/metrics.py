@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from flightrec.evidence.records import Process
-from flightrec.runtime import Job, inert, say
+from flightrec.runtime import Job, printable, say
 
 _KINDS = ("hang", "crash", "stopped", "unknown")
 
@@ -39,7 +39,7 @@ class Metrics:
             registry.register(self)  # type: ignore[arg-type, unused-ignore]
             start_http_server(port, host, registry)
         except Exception as error:  # The verdicts matter more.
-            say(inert(f"warning: cannot serve metrics on {host}:{port}: {getattr(error, 'strerror', error)}."))
+            say(printable(f"warning: cannot serve metrics on {host}:{port}: {getattr(error, 'strerror', error)}."))
 
     def collect(self) -> Iterator[Any]:
         from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily

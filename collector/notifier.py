@@ -10,7 +10,7 @@ import threading
 
 from flightrec.collector.case import Case
 from flightrec.evidence.verdict import to_json
-from flightrec.runtime import ON_INCIDENT_S, Job, inert, say
+from flightrec.runtime import ON_INCIDENT_S, Job, printable, say
 
 
 class Notifier:
@@ -53,7 +53,7 @@ class Notifier:
                     start_new_session=True,
                 )
         except OSError as error:
-            say(inert(f"warning: cannot run the --on-incident command: {error.strerror}."))
+            say(printable(f"warning: cannot run the --on-incident command: {error.strerror}."))
             return
         try:
             if status := command.wait(ON_INCIDENT_S):

@@ -18,13 +18,13 @@ from flightrec.collector.case import Case
 from flightrec.evidence.errors import InputError
 from flightrec.evidence.records import Capture, Process
 from flightrec.runtime import Job
-from flightrec.transport import STANDBY, Board
+from flightrec.transport import STANDBY, Rendezvous
 
 
 class Standby:
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._path = Board(job.folder).path / STANDBY
+        self._path = Rendezvous(job.folder).path / STANDBY
         self._case: Case | None = None
         self._on_disk = False
         self._part: Path | None = None
@@ -38,7 +38,7 @@ class Standby:
         self._case = Case(self._job, replace(sample, trigger="stop"), "confirmed", now) if sample.stalled_s else None
         if on_disk and self._case is not None and self._is_stuck(self._case):
             with contextlib.suppress(OSError):
-                Board(self._job.folder).rescue_standby()
+                Rendezvous(self._job.folder).rescue_standby()
                 self._case.draft(self._path.parent).rename(self._path)
                 self._on_disk = True
         if self._case is not None and sample.missing:

@@ -9,7 +9,7 @@ import made_files
 
 with atheris.instrument_imports(include=["flightrec"]):
     from flightrec.analysis.pipeline import analyze
-    from flightrec.evidence.records import Capture, Course
+    from flightrec.evidence.records import Capture, FileContext
     from flightrec.evidence.verdict import to_json
     from flightrec.readers import dump_set, flight_recorder, nccl_ras
     from flightrec.readers.dump_ring import account_of
@@ -28,10 +28,10 @@ def capture_in(data):
         return None
     if flight_recorder.is_dump(data):
         processes = dump_set.processes_of({0: PEER, 1: account_of(flight_recorder.parse(data))})
-        return Capture("timeout", "", 0, tuple(processes), course=Course(dumps=True))
+        return Capture("timeout", "", 0, tuple(processes), file_context=FileContext(dumps=True))
     if nccl_ras.is_report(data):
         polls = nccl_ras.polls_in(data.decode(errors="replace"))
-        return Capture("timeout", "", 0, (), communicators=nccl_ras.compared(polls), course=Course())
+        return Capture("timeout", "", 0, (), communicators=nccl_ras.compared(polls), file_context=FileContext())
     return capture_of(facts) if read_log("log", [data], facts := Facts()) else None
 
 

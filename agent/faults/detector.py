@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from flightrec.agent.faults.details import FaultDetails, without_details
 from flightrec.agent.faults.faulthandler import Dump, dumps_of_the_dead
 from flightrec.agent.faults.inbox import DumpWanted, Hello, Inbox, Letter, Reaped, Signalled, SignalReport, Uncaught
-from flightrec.agent.processes.exit_watcher import Roster
+from flightrec.agent.processes.exit_watcher import ExitWatcher
 from flightrec.agent.processes.procfs import mapped_file, thread_name
 from flightrec.agent.processes.starts import Marks
 from flightrec.agent.processes.watched import Watched
@@ -46,7 +46,7 @@ class Look(Protocol):
 
 
 @dataclasses.dataclass
-class _Glance:
+class _DelegatedSignal:
     """A signal that went to somebody else's handler, which may or may not end the process."""
 
     report: SignalReport
@@ -62,7 +62,7 @@ class Faults:
         runtime: Runtime,
         job: Job,
         inbox: Inbox,
-        roster: Roster,
+        roster: ExitWatcher,
         look: Look,
         wake: Callable[[], None],
     ) -> None:
@@ -75,7 +75,7 @@ class Faults:
         self._workers = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), 4))
         self._outbox: deque[Future[Notice]] = deque()  # In the order of events, however long each takes.
         self._holds: dict[ProcessId, tuple[socket.socket, float]] = {}
-        self._glances: dict[int, _Glance] = {}
+        self._glances: dict[int, _DelegatedSignal] = {}
         self._stopping: tuple[float, int] | None = None  # Since when, and how many ranks had appeared by then.
         self._told: tuple[float, int] | None = None  # The same, but a signal to one rank counts too.
         self._entered, self._entered_at = 0, time.monotonic()
@@ -212,7 +212,9 @@ class Faults:
             if not fault.helper:  # A helper's death harms no peer, and its parent may be timing it.
                 return self._hold(letter, fault)
         else:
-            self._glances[letter.pid] = _Glance(report, fault, stacks or (earlier.stacks if earlier else None), owner)
+            self._glances[letter.pid] = _DelegatedSignal(
+                report, fault, stacks or (earlier.stacks if earlier else None), owner
+            )
         if stacks is not None:
             stacks.add_done_callback(lambda _: letter.link.close())
         return stacks is not None
@@ -317,7 +319,7 @@ def _with_signal(fault: Fault, report: SignalReport) -> Fault:
     )
 
 
-def _is_recent(glance: _Glance) -> bool:
+def _is_recent(glance: _DelegatedSignal) -> bool:
     return time.monotonic() - glance.fault.at_s < _GLANCE_HOLDS_S
 
 

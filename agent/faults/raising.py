@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from flightrec.agent.faults.exception_fate import Fate, fate_in_caller, fate_in_clean_up, fate_in_library, may_silence
 from flightrec.agent.stacks.sources import Sources, is_in_hooks
-from flightrec.analysis import nature_of_exception
+from flightrec.analysis import origin_of_exception
 from flightrec.evidence.frames import user_frames
 from flightrec.evidence.masking import mask
 from flightrec.evidence.records import Chain, DeadThread, Frame, ProcessId, Raised
@@ -82,7 +82,7 @@ def _is_in_output(message: str, output: Sequence[str]) -> bool:
 
 def _without_its_message(raised: Raised) -> Raised:
     """A rank that hides the backend's error behind one of its own is still only reacting to a peer."""
-    reaction = nature_of_exception(replace(raised, withheld=False))
+    reaction = origin_of_exception(replace(raised, withheld=False))
     return replace(raised, message="", reaction=reaction)
 
 

@@ -3,14 +3,14 @@
 import time
 
 from flightrec.agent.processes import procfs
-from flightrec.agent.processes.rank_table import Census
+from flightrec.agent.processes.rank_table import RankTable
 
 _LOOK_EVERY_S = 0.5
 _IDLE_CPU_S = 0.015  # Per look. Timers and watchdog threads cost a clock tick now and then.
 
 
 class Activity:
-    def __init__(self, census: Census) -> None:
+    def __init__(self, census: RankTable) -> None:
         self._census = census
         self._usage: dict[int, tuple[float, int]] = {}
         self._looked_at = 0.0

@@ -14,7 +14,7 @@ _MOST_POLLED = 3  # A child's standard streams.
 _End = tuple[str, bool]  # A pipe as /proc names it, and whether this is the end that is written to.
 
 
-class Kin:
+class ChildWaits:
     """One look at a node. Each process's descriptors are read once at most."""
 
     def __init__(self) -> None:

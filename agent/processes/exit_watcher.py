@@ -20,7 +20,7 @@ _SAMPLE_S = 1.5
 _STATUS_S = 0.3  # For a launcher to reap a rank and say how it ended. torchrun looks every 0.1 s.
 
 
-class Roster:
+class ExitWatcher:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._members: set[Pid] = set()

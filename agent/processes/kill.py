@@ -7,13 +7,13 @@ from collections.abc import Callable
 
 import psutil
 
-from flightrec.agent.processes.rank_table import Census
+from flightrec.agent.processes.rank_table import RankTable
 
 _GRACE_S = 3.0
 _GIVE_UP_S = 10.0
 
 
-def kill_job(census: Census, meanwhile: Callable[[], object]) -> None:
+def kill_job(census: RankTable, meanwhile: Callable[[], object]) -> None:
     """SIGTERM first, so that a launcher can end what it started elsewhere; then SIGKILL."""
     started = time.monotonic()
     seen = set(census.tree())

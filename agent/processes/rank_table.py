@@ -26,7 +26,7 @@ def pid_of(process: ProcessId) -> Pid:
     return Pid(process.pid, process.started)
 
 
-class Census:
+class RankTable:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._seen: set[str] = set()

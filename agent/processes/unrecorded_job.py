@@ -11,7 +11,7 @@ from flightrec.evidence.records import Process, ProcessId
 from flightrec.runtime import Pid, ancestors_of
 
 
-class Outsiders:
+class UnrecordedJob:
     def __init__(self, roots: Sequence[Pid]) -> None:
         self._roots = roots
 

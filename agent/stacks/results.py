@@ -22,7 +22,7 @@ _MOST_AT_ONCE = 16
 _TIER_GRACE_S = 3.0
 
 
-class Findings:
+class StackResults:
     def __init__(self, runner: Runner, per_cpu: int = 1, secrets: Collection[str] = ()) -> None:
         self._per_cpu = per_cpu
         self._runner = runner

@@ -51,9 +51,9 @@ class Tool(Protocol):
 
 @dataclass(frozen=True)
 class Runner:
-    """Runs tools. Closing the other end of `leash`, as the agent's death does, calls off those that pause."""
+    """Runs tools. Closing the other end of `cancel_fd`, as the agent's death does, calls off those that pause."""
 
-    leash: int
+    cancel_fd: int
 
     def run(self, tool: Tool, pid: int) -> Stacks:
         command, deadline_s = list(tool.command(pid)), tool.deadline_s
@@ -65,7 +65,7 @@ class Runner:
         try:
             result = subprocess.run(
                 command,
-                stdin=self.leash,
+                stdin=self.cancel_fd,
                 capture_output=True,
                 timeout=deadline_s,
                 env=environment,

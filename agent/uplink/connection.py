@@ -7,9 +7,18 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from flightrec.agent.uplink.locator import Finder, Route
-from flightrec.runtime import inert, say
-from flightrec.transport import Client, Farewell, Faulted, Goodbye, Message, Pulse, Refusal, Release
+from flightrec.agent.uplink.locator import CollectorLocator, Route
+from flightrec.runtime import printable, say
+from flightrec.transport import (
+    Client,
+    CollectorHeartbeat,
+    CollectorLeaving,
+    Faulted,
+    Goodbye,
+    Message,
+    Refusal,
+    Release,
+)
 
 _SILENT_S = 2.5
 _CUT_OFF_S = 6.0
@@ -20,7 +29,7 @@ _CLOCK_STILL_S = 5.0
 
 
 class Uplink:
-    def __init__(self, finder: Finder) -> None:
+    def __init__(self, finder: CollectorLocator) -> None:
         self._finder = finder
         self._link: Client | None = None
         self._route: Route | None = None
@@ -32,8 +41,8 @@ class Uplink:
         self._refused = False
         self.unsettled: list[Faulted] = []  # Serious faults that are in no incident yet.
         self.departed: list[Goodbye] = []  # The nodes of earlier collectors.
-        self.pulse: Pulse | None = None  # The latest.
-        self.farewell: Farewell | None = None  # If that came after it.
+        self.pulse: CollectorHeartbeat | None = None  # The latest.
+        self.farewell: CollectorLeaving | None = None  # If that came after it.
 
     @property
     def connected(self) -> bool:
@@ -88,14 +97,14 @@ class Uplink:
         self._looked_at = now
         for message in self._link.received() if self._link else ():
             match message:
-                case Pulse():
+                case CollectorHeartbeat():
                     self._hear(message)
-                case Farewell():
+                case CollectorLeaving():
                     self.farewell, self._greeted, self._silent_s = message, False, 0.0
                     self.departed += [message.own] if message.own else []
                 case Refusal() if not self._refused:
                     self._refused = True
-                    say(inert(f"warning: the collector is that of job {message.job}. Give each job its own port."))
+                    say(printable(f"warning: the collector is that of job {message.job}. Give each job its own port."))
                 case Release():
                     self.unsettled = [each for each in self.unsettled if each.fault.id not in message.processes]
             yield message
@@ -105,7 +114,7 @@ class Uplink:
         if self._link is not None:
             self._link.close(flush=self.connected)
 
-    def _hear(self, pulse: Pulse) -> None:
+    def _hear(self, pulse: CollectorHeartbeat) -> None:
         new = self.pulse is None or pulse.collector != self.pulse.collector
         if new:
             self._offsets.clear()

@@ -14,8 +14,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from flightrec import transport
-from flightrec.runtime import Job, Runtime, inert, say
-from flightrec.transport import Board, Keys, Ticket, keys_of, tcp_address
+from flightrec.runtime import Job, Runtime, printable, say
+from flightrec.transport import CollectorClaim, Keys, Rendezvous, keys_of, tcp_address
 
 _STALE_AFTER_S = 5.0
 _LONGEST_GAP_S = 2.0
@@ -28,12 +28,12 @@ class Route:
     keys: Keys | None = None
 
 
-class Finder:
+class CollectorLocator:
     def __init__(self, runtime: Runtime, job: Job, wake: Callable[[], None]) -> None:
         self._runtime = runtime
         self._job = job
         self._wake = wake
-        self._board = Board(job.folder)
+        self._board = Rendezvous(job.folder)
         self._node, self._secret = runtime.node(), runtime.secret()
         self._found: Route | None = None
         self._beat: tuple[object, float] = None, 0.0
@@ -65,7 +65,7 @@ class Finder:
             except OSError as error:
                 if self._may_lead():
                     why = f"cannot look for other nodes in {self._job.folder} ({error.strerror})"
-                    say(inert(f"warning: {why}, so this one is recorded by itself. Try --collector."))
+                    say(printable(f"warning: {why}, so this one is recorded by itself. Try --collector."))
                     self._lead()
             self._leaving.wait(gap_s := min(gap_s * 1.1, _LONGEST_GAP_S))
         with contextlib.suppress(OSError):
@@ -97,7 +97,9 @@ class Finder:
         number, ticket = self._board.ticket()
         if self._may_lead() and (not number or self._is_stale(number, ticket)):
             secret = "" if self._secret else secrets.token_urlsafe(32)
-            if self._board.claim(number + 1, Ticket(self._node, socket.gethostname(), self._runtime.place, secret)):
+            if self._board.claim(
+                number + 1, CollectorClaim(self._node, socket.gethostname(), self._runtime.place, secret)
+            ):
                 self._lead()
         elif ticket is None or not ticket.port:
             if "knock" not in self._board.names():
@@ -109,7 +111,7 @@ class Finder:
             if address := transport.first_to_answer([*named, *here, *ticket.addresses, "127.0.0.1"], ticket.port):
                 self._follow(address, ticket.port, secret)
 
-    def _is_stale(self, number: int, ticket: Ticket | None) -> bool:
+    def _is_stale(self, number: int, ticket: CollectorClaim | None) -> bool:
         if ticket is not None and ticket.place == self._runtime.place:  # A node has one folder open for a job.
             return True
         if (beat := (number, self._board.get("beat"))) != self._beat[0]:

@@ -13,8 +13,8 @@ from flightrec.analysis import analyze
 from flightrec.evidence.records import Capture, Missing, Process, with_faults
 from flightrec.evidence.verdict import State, Verdict
 from flightrec.progress import align, current_ranks, phase_limit_s
-from flightrec.reports import reports_of, show, summary
-from flightrec.runtime import Job, inert, now_text, say
+from flightrec.reports import report_files, show, summary
+from flightrec.runtime import Job, now_text, printable, say
 from flightrec.transport import Depth, Faulted, NodeCapture, TakeCapture
 
 REQUEST = -1  # A collector counts from 1.
@@ -23,7 +23,7 @@ _AUTO_LIMIT_S = 10.0
 _SAVING_S = 3.0
 
 
-class Solo:
+class OfflineRecorder:
     def __init__(self, job: Job, uplink: Uplink) -> None:
         self._job = job
         self._uplink = uplink
@@ -50,10 +50,12 @@ class Solo:
             return None
         if self._uplink.lost and not self._warned and not ended:
             self._warned = True
-            say(inert(f"warning: no word from the collector on {self._uplink.lost}; the job goes on."))
+            say(printable(f"warning: no word from the collector on {self._uplink.lost}; the job goes on."))
         elif self._job.collector and self._uplink.pulse is None and not self._warned and not ended:
             self._warned, (host, port) = True, self._job.collector
-            say(inert(f"warning: no collector at {host}:{port} has answered yet. Check the address and the secret."))
+            say(
+                printable(f"warning: no collector at {host}:{port} has answered yet. Check the address and the secret.")
+            )
         depth: Depth
         if self._faults() and not self.explained:
             depth = "rings" if ended else "all"
@@ -144,12 +146,12 @@ class Solo:
         def save() -> tuple[Verdict, Path]:
             with storage.saved_first(self._job.folder, incident):
                 verdict = analyze(capture, incident.state)
-                reports = reports_of(self._job.name, verdict, capture)
+                reports = report_files(self._job.name, verdict, capture)
                 return verdict, storage.create(self._job.folder, incident, verdict, reports, "part")
 
         try:
             return self._deadline.call(save)
         except OSError as error:
             why = error.strerror or error
-            say(inert(f"warning: cannot save this node's evidence in {self._job.out_folder}: {why}."))
+            say(printable(f"warning: cannot save this node's evidence in {self._job.out_folder}: {why}."))
             return analyze(capture, incident.state), None

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from flightrec.analysis.failure_origin import Nature
+from flightrec.analysis.failure_origin import FailureOrigin
 from flightrec.evidence.frames import folded, place, site_of
 from flightrec.evidence.ranges import name_ranks
 from flightrec.evidence.records import Fault, Frame, Process, Raised, ThreadStack
@@ -28,7 +28,7 @@ _STEPS = {
 @dataclass(frozen=True)
 class Casualty:
     fault: Fault
-    nature: Nature
+    nature: FailureOrigin
     process: Process | None
     ahead: bool  # It had entered something that a peer had not.
 

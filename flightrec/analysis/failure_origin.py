@@ -7,7 +7,7 @@ from flightrec.evidence.records import CUT_OFF, Fault, Process, Raised
 
 # own: for a reason of its own. timeout: it gave up waiting. echo: a peer went away, or sent it something
 # unexpected. ended: it was told to end.
-Nature = Literal["own", "timeout", "echo", "ended"]
+FailureOrigin = Literal["own", "timeout", "echo", "ended"]
 
 _BACKEND = re.compile(r"gloo|NCCL|c10d|monitoredBarrier|Dist(?:Network|Store|Backend)Error|TCPStore", re.IGNORECASE)
 _TIMEOUT = re.compile(
@@ -33,13 +33,13 @@ _ENDINGS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT")
 _LONG_WAIT_S = 3.0
 
 
-def nature_of(fault: Fault, process: Process | None, *, ahead: bool) -> Nature:
+def nature_of(fault: Fault, process: Process | None, *, ahead: bool) -> FailureOrigin:
     """`ahead`: the rank had entered something that a peer had not."""
     if fault.exceptions:
         # A clean-up that fails after a lost connection is still an echo, so the whole chain counts.
         # Jobs do recover from a store's errors.
         chain = (fault.exceptions[0], *(e for e in fault.exceptions[1:] if not e.name.endswith("DistStoreError")))
-        return next(filter(None, map(nature_of_exception, chain)), "own")
+        return next(filter(None, map(origin_of_exception, chain)), "own")
     if fault.how == "exit" and (fault.by_launcher or fault.signal in _ENDINGS):
         return "ended"
     if fault.own_output and fault.output == (CUT_OFF,):
@@ -71,7 +71,7 @@ def nature_of(fault: Fault, process: Process | None, *, ahead: bool) -> Nature:
     return "own"
 
 
-def nature_of_exception(raised: Raised) -> Literal["timeout", "echo"] | None:
+def origin_of_exception(raised: Raised) -> Literal["timeout", "echo"] | None:
     """None unless it is the backend's word about a peer. A job's own sockets fail too."""
     if raised.withheld:
         return raised.reaction

@@ -86,7 +86,7 @@ def _in_one_row(capture: Capture, state: State) -> Verdict:
         finding = replace(finding, confidence="low")
     for amend in (silent_ranks, nccl_ras, overrun, with_dead_threads, with_step_and_phase):
         finding = failures.attempt(amend, scene, finding) or finding
-    late = tuple(stragglers(scene))[:_MOST_CLASSES] if finding.kind == "healthy" and not capture.course else ()
+    late = tuple(stragglers(scene))[:_MOST_CLASSES] if finding.kind == "healthy" and not capture.file_context else ()
     finding = _with_straggler(finding, late[0]) if late else finding
     return Verdict(
         kind=finding.kind,
@@ -133,8 +133,8 @@ def _decide(scene: Scene, failures: own_errors.Failures) -> Finding:
     for override in (crash_module.hidden_exception, crash_module.dead_helper):
         if crash := failures.attempt(override, scene, finding):
             return crash
-    natures = {*scene.victims.values(), *(c.nature for c in scene.casualties if scene.capture.course)}
-    natures |= {"timeout"} if scene.capture.course and scene.waits else set()
+    natures = {*scene.victims.values(), *(c.nature for c in scene.casualties if scene.capture.file_context)}
+    natures |= {"timeout"} if scene.capture.file_context and scene.waits else set()
     crashed = scene.capture.trigger == "fault" and bool(scene.casualties) and "timeout" not in natures
     if not crashed:
         return finding
@@ -289,10 +289,10 @@ def _asides(scene: Scene, finding: Finding) -> Iterator[str]:
     for casualty in finding.casualties[:1]:
         if casualty.fault.how == "signal" and casualty.process and not casualty.native:
             yield from (f"Not captured: {note}." for note in casualty.process.notes)
-    if scene.capture.course is not None:
+    if scene.capture.file_context is not None:
         yield from (sentence(note) + "." for note in scene.capture.notes)
         yield from _limits_of_files(scene, finding)
-    if finding.kind == "crash" or scene.capture.course is not None:
+    if finding.kind == "crash" or scene.capture.file_context is not None:
         return
     yield from (sentence(note) + "." for note in scene.capture.notes)
     unrecorded = scene.unrecorded & scene.reachable

@@ -8,7 +8,7 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from flightrec.analysis.casualty import Casualty
-from flightrec.analysis.failure_origin import Nature, nature_of
+from flightrec.analysis.failure_origin import FailureOrigin, nature_of
 from flightrec.analysis.helper_crashes import with_fatal_helper_crashes
 from flightrec.analysis.memo import Memo
 from flightrec.analysis.rank import Rank
@@ -23,7 +23,7 @@ class Scene:
     duplicates: set[int]
     waits: dict[int, list[Wait]]  # By rank. A rank that does not wait has no entry.
     casualties: list[Casualty]  # Each process's first fault, oldest first.
-    victims: Mapping[int, Nature]  # Ranks that failed because of another, or were told to end.
+    victims: Mapping[int, FailureOrigin]  # Ranks that failed because of another, or were told to end.
     memo: Memo
     helper_crashes: list[Casualty]  # Those that no rank has failed of. They are not among the casualties.
 
@@ -134,7 +134,7 @@ def _reopened(process: Process) -> Process:
     return replace(process, ring=ring)
 
 
-def _before_it_failed(process: Process, nature: Nature) -> Process:
+def _before_it_failed(process: Process, nature: FailureOrigin) -> Process:
     """A victim as it was a moment earlier: alive, and if it gave up, still in its last call."""
     ring = process.ring
     if ring is not None and ring.calls and nature != "ended":

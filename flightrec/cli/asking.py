@@ -12,7 +12,7 @@ from flightrec.cli.live import Found, find_jobs, only
 from flightrec.cli.secret import required_secret
 from flightrec.evidence.errors import InputError
 from flightrec.runtime import Runtime
-from flightrec.transport import Board, Client, Message, decode, encode, keys_of, tcp_address
+from flightrec.transport import Client, Message, Rendezvous, decode, encode, keys_of, tcp_address
 
 _DEADLINE_S = 90.0
 _STARTING_S = 5.0
@@ -38,20 +38,20 @@ def asker(options: argparse.Namespace, found: Found | None = None) -> Asker:
 
 def _living(jobs: list[Found]) -> list[Found]:
     """A job that was killed outright leaves its board behind."""
-    beats = {job: Board(job.folder).get("beat") for job in jobs if job.runtime is None}
+    beats = {job: Rendezvous(job.folder).get("beat") for job in jobs if job.runtime is None}
     time.sleep(2.0 if beats else 0)
-    return [job for job in jobs if job not in beats or Board(job.folder).get("beat") != beats[job]]
+    return [job for job in jobs if job not in beats or Rendezvous(job.folder).get("beat") != beats[job]]
 
 
 def _ask(found: Found, question: Message, kind: type[_Answer]) -> _Answer:
     runtime, name = found.runtime, found.folder.name
     if runtime is None:
-        return _ask_by_board(Board(found.folder), question, kind)
+        return _ask_by_board(Rendezvous(found.folder), question, kind)
     job, deadline = runtime.job(), time.monotonic() + _STARTING_S
     while not runtime.marked("elected") and time.monotonic() < deadline:
         with contextlib.suppress(OSError):
-            if (ticket := Board(job.folder).ticket()[1]) and ticket.place != runtime.place:
-                return _ask_by_board(Board(job.folder), question, kind)
+            if (ticket := Rendezvous(job.folder).ticket()[1]) and ticket.place != runtime.place:
+                return _ask_by_board(Rendezvous(job.folder), question, kind)
         if job.collector is not None and transport.where_to_listen(*job.collector) is None:
             break
         time.sleep(_POLL_S)
@@ -99,7 +99,7 @@ def _ask_over(
     raise InputError(f"the collector of {whose} gave no answer in {_DEADLINE_S:g} s. Is it stopped?")
 
 
-def _ask_by_board(board: Board, question: Message, kind: type[_Answer]) -> _Answer:
+def _ask_by_board(board: Rendezvous, question: Message, kind: type[_Answer]) -> _Answer:
     """By files, because a login node often cannot reach a compute node's ports."""
     token, name = secrets.token_hex(8), board.job_folder.name
     started = changed_at = time.monotonic()

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from flightrec import __version__
 from flightrec.cli import options as options_module
 from flightrec.evidence.errors import InputError
-from flightrec.runtime import inert
+from flightrec.runtime import printable
 
 _DESCRIPTION = "A flight recorder for distributed training: which rank, which line, why, and what to do next."
 
@@ -43,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         options = _parser().parse_args(argv)
         status: int = importlib.import_module(f"flightrec.cli.commands.{options.name}").main(options)
     except InputError as error:
-        print(f"flightrec: error: {inert(str(error))}", file=sys.stderr)
+        print(f"flightrec: error: {printable(str(error))}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130

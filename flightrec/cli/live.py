@@ -11,7 +11,7 @@ from pathlib import Path
 from flightrec import wrapper
 from flightrec.evidence.errors import InputError
 from flightrec.runtime import Daemon, Job, Runtime, Signals, say
-from flightrec.transport import NAME, Board
+from flightrec.transport import NAME, Rendezvous
 from flightrec.wrapper import default_out
 
 
@@ -34,7 +34,7 @@ def find_jobs(out: Path | None, name: str | None, *, anywhere: bool) -> list[Fou
     out, boards = (out or default_out()).resolve(), []
     with contextlib.suppress(OSError):
         boards = [path.parent for path in (*out.glob(NAME), *sorted(out.glob(f"*/{NAME}")))]
-    return [Found(folder) for folder in boards if name in (None, folder.name) and _is_posted(Board(folder))]
+    return [Found(folder) for folder in boards if name in (None, folder.name) and _is_posted(Rendezvous(folder))]
 
 
 def only(jobs: list[Found], out: Path | None, name: str | None) -> Found:
@@ -50,7 +50,7 @@ def only(jobs: list[Found], out: Path | None, name: str | None) -> Found:
     return jobs[0]
 
 
-def _is_posted(board: Board) -> bool:
+def _is_posted(board: Rendezvous) -> bool:
     with contextlib.suppress(OSError):
         return board.ticket()[0] > 0
     return False

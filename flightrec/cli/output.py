@@ -9,7 +9,7 @@ from pathlib import Path
 from flightrec.analysis import analyze
 from flightrec.evidence.errors import InputError
 from flightrec.evidence.verdict import Verdict, to_json
-from flightrec.inputs import Piece
+from flightrec.inputs import LoadedEvidence
 from flightrec.reports import html, markdown, redacted, show, summary, trace
 from flightrec.storage import is_its_file, is_one, report_in
 
@@ -35,7 +35,7 @@ def _is_a_report(path: Path) -> bool:
     return False
 
 
-def present(evidence: Piece, options: argparse.Namespace) -> None:
+def present(evidence: LoadedEvidence, options: argparse.Namespace) -> None:
     capture = redacted(evidence.capture) if options.redact else evidence.capture
     folder = None if options.redact else evidence.folder
     verdict = analyze(capture, evidence.state)

@@ -11,7 +11,7 @@ _T = TypeVar("_T")
 
 _TEXT_FIELDS: dict[type, tuple[str, ...]] = {
     records.Capture: ("notes",),
-    records.Course: ("ended_by",),
+    records.FileContext: ("ended_by",),
     records.DeadThread: ("name",),
     records.Fault: ("output", "thread_name"),
     records.Frame: ("source",),

@@ -275,7 +275,7 @@ class Quote(Record, frozen=True):
     rank: int | None = None  # The one that it is about.
 
 
-class Course(Record, frozen=True):
+class FileContext(Record, frozen=True):
     """How the job went, by files that it left. A live capture has none."""
 
     dumps: bool = False  # The counters are from Flight Recorder dumps.
@@ -341,7 +341,7 @@ class Capture(Record, frozen=True, tag="capture"):
     missing: tuple[Missing, ...] = ()
     communicators: tuple[Communicator, ...] = ()
     devices: tuple[Device, ...] = ()
-    course: Course | None = None
+    file_context: FileContext | None = msgspec.field(default=None, name="course")
     quotes: tuple[Quote, ...] = ()
 
 

@@ -11,7 +11,7 @@ from flightrec.evidence.errors import InputError
 from flightrec.evidence.masking import masked
 from flightrec.evidence.records import Capture
 from flightrec.evidence.verdict import State
-from flightrec.runtime import inert, say
+from flightrec.runtime import printable, say
 from flightrec.transport import NAME, STANDBY
 
 # The nodes' pieces of one fault are written close together, by the clock of the file system that holds them.
@@ -19,19 +19,19 @@ _SAME_FAULT_S = 1800
 
 
 @dataclass(frozen=True)
-class Piece:
+class LoadedEvidence:
     folder: Path | None
     state: State
     capture: Capture
 
     @classmethod
-    def load(cls, folder: Path) -> "Piece":
+    def load(cls, folder: Path) -> "LoadedEvidence":
         incident = storage.load(folder)
         # An earlier release stored the job's text as it was.
         return cls(folder.resolve(), incident.state, masked(incident.latest()))
 
 
-def merge(pieces: list[Piece]) -> Piece:
+def merge(pieces: list[LoadedEvidence]) -> LoadedEvidence:
     first, *rest = {piece.folder: piece for piece in pieces}.values()
     capture = first.capture
     for piece in rest:
@@ -42,22 +42,22 @@ def merge(pieces: list[Piece]) -> Piece:
         capture = merged(capture, piece.capture)
     if rest:
         names = ", ".join(piece.folder.name for piece in (first, *rest[:7]) if piece.folder)
-        say(inert(f"merged {len(rest) + 1} nodes' evidence: {names}."))
-    return Piece(None if rest else first.folder, first.state, capture)
+        say(printable(f"merged {len(rest) + 1} nodes' evidence: {names}."))
+    return LoadedEvidence(None if rest else first.folder, first.state, capture)
 
 
-def pieces_at(path: Path) -> list[Piece]:
+def pieces_at(path: Path) -> list[LoadedEvidence]:
     """The incident that a path is or is a file of. For a folder of them, the latest, and what completes it."""
     folder = path if path.is_dir() else path.parent
     if storage.is_one(folder) and (path.is_dir() or storage.is_its_file(path)):
-        return [Piece.load(folder)]
+        return [LoadedEvidence.load(folder)]
     jobs = {job: found for job in (path, *path.glob("*/")) if job.is_dir() and (found := _stored_in(job))}
     if not jobs:
         return []
     stored = max(jobs.values(), key=lambda found: (_written_at(found[0]), found[0]))
     pieces = list(_of_one_fault(stored))
     if (count := sum(map(len, jobs.values()))) > len(pieces):
-        say(inert(f"{path} holds {count} incidents; this is the latest, {pieces[0].folder}."))
+        say(printable(f"{path} holds {count} incidents; this is the latest, {pieces[0].folder}."))
     return pieces
 
 
@@ -70,15 +70,15 @@ def _stored_in(job: Path) -> list[Path]:
     return newer + incidents + others[len(newer) :]
 
 
-def _of_one_fault(stored: list[Path]) -> Iterator[Piece]:
-    first = Piece.load(stored[0])
+def _of_one_fault(stored: list[Path]) -> Iterator[LoadedEvidence]:
+    first = LoadedEvidence.load(stored[0])
     near = (folder for folder in stored[1:] if abs(_written_at(folder) - _written_at(stored[0])) < _SAME_FAULT_S)
     pieces, capture = [first], first.capture
     for folder in near if first.state != "resolved" else ():
         if not is_partial(capture):
             break
         with contextlib.suppress(InputError):
-            piece = Piece.load(folder)
+            piece = LoadedEvidence.load(folder)
             if piece.state != "resolved" and complements(capture, piece.capture):
                 pieces.append(piece)
                 capture = merged(capture, piece.capture)

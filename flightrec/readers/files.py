@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from flightrec.evidence.masking import masked
 from flightrec.evidence.ranges import name_ranks
-from flightrec.evidence.records import Capture, Course, Process
+from flightrec.evidence.records import Capture, FileContext, Process
 from flightrec.readers import dump_set, flight_recorder, nccl_ras
 from flightrec.readers.dump_ring import Account, account_of
 from flightrec.readers.isolation import each_apart
@@ -78,7 +78,7 @@ class Reading:
         ranks = self._read_dumps()
         if not (self._logs or ranks or self._polls):
             return None
-        capture = capture_of(self._facts) if self._logs else Capture("timeout", "", 0.0, (), course=Course())
+        capture = capture_of(self._facts) if self._logs else Capture("timeout", "", 0.0, (), file_context=FileContext())
         capture = _with_dumps(capture, ranks) if ranks else capture
         return replace(capture, communicators=nccl_ras.compared(self._polls)) if self._polls else capture
 
@@ -148,5 +148,5 @@ def _with_dumps(capture: Capture, dumped: list[Process]) -> Capture:
         stalled_s=capture.stalled_s or min(timeouts, default=0.0),
         processes=(*ranks.values(), *(process for process in capture.processes if process.rank is None)),
         notes=(*capture.notes, *([f"there is no dump of {name_ranks(absent)}"] if absent else [])),
-        course=replace(capture.course or Course(), dumps=True, whole=True),
+        file_context=replace(capture.file_context or FileContext(), dumps=True, whole=True),
     )

@@ -1,6 +1,6 @@
 """Turns a verdict and its evidence into text, pages and traces."""
 
-from flightrec.reports.files import html, prepare, reports_of
+from flightrec.reports.files import html, prepare, report_files
 from flightrec.reports.lines import Line, show
 from flightrec.reports.markdown import markdown
 from flightrec.reports.redaction import redacted
@@ -17,7 +17,7 @@ __all__ = [
     "markdown",
     "prepare",
     "redacted",
-    "reports_of",
+    "report_files",
     "show",
     "summary",
     "table",

@@ -3,18 +3,18 @@
 from flightrec.evidence.records import Capture
 from flightrec.evidence.verdict import Verdict
 from flightrec.reports.text import full_report
-from flightrec.runtime import inert, say
+from flightrec.runtime import printable, say
 from flightrec.storage import PAGE, REPORT
 
 
-def reports_of(job: str, verdict: Verdict, capture: Capture) -> dict[str, str]:
+def report_files(job: str, verdict: Verdict, capture: Capture) -> dict[str, str]:
     """It never raises, because the evidence matters more than its reports."""
-    reports = {REPORT: f"flightrec: {verdict.kind.upper()}. {inert(verdict.summary)}\n"}
+    reports = {REPORT: f"flightrec: {verdict.kind.upper()}. {printable(verdict.summary)}\n"}
     for name, render in ((REPORT, full_report), (PAGE, html)):
         try:
             reports[name] = render(job, verdict, capture)
         except Exception as error:
-            say(inert(f"warning: cannot make {name}: {error!r}"))
+            say(printable(f"warning: cannot make {name}: {error!r}"))
     return reports
 
 

@@ -4,13 +4,13 @@ import os
 from collections.abc import Iterable
 from typing import TextIO
 
-from flightrec.runtime import inert
+from flightrec.runtime import printable
 
 Line = list[tuple[str, str]]  # Pieces of text, each with a rich style.
 
 
 def plain(lines: Iterable[Line]) -> str:
-    return "".join("".join(inert(text) for text, _ in line).rstrip() + "\n" for line in lines)
+    return "".join("".join(printable(text) for text, _ in line).rstrip() + "\n" for line in lines)
 
 
 def show(lines: Iterable[Line], stream: TextIO) -> None:
@@ -29,5 +29,5 @@ def _coloured(lines: Iterable[Line]) -> str:
     console = Console(force_terminal=True, soft_wrap=True)
     with console.capture() as captured:
         for line in lines:
-            console.print(Text.assemble(*((inert(text), style) for text, style in line)))
+            console.print(Text.assemble(*((printable(text), style) for text, style in line)))
     return captured.get()

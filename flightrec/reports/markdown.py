@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from flightrec.evidence.verdict import Verdict
 from flightrec.reports.lines import plain
 from flightrec.reports.terminal import details
-from flightrec.runtime import inert
+from flightrec.runtime import printable
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~&!$#]")
 _NUMBER = re.compile(r"\\#(\d+)")  # Or it becomes a link to that issue.
@@ -32,7 +32,7 @@ def _listed(title: str, items: Iterable[str]) -> Iterator[str]:
 
 def _text(text: str) -> str:
     """Neither markup, nor a link, nor a mention of somebody."""
-    escaped = _MARKUP.sub(r"\\\g<0>", _LINKS.sub("\u2060", inert(text)))
+    escaped = _MARKUP.sub(r"\\\g<0>", _LINKS.sub("\u2060", printable(text)))
     return _NUMBER.sub(r"<code>#\1</code>", escaped)
 
 

@@ -5,20 +5,20 @@ from collections.abc import Iterator
 from flightrec.evidence.ranges import ranges
 from flightrec.evidence.row import Row
 from flightrec.reports.lines import Line
-from flightrec.runtime import inert
-from flightrec.transport import Snapshot
+from flightrec.runtime import printable
+from flightrec.transport import StatusReply
 
 _TITLES = ("RANKS", "HOSTS", "STATE", "LAST COLLECTIVE", "WAITING", "LAG", "STEP", "NOTE")
 _STYLES = {"running": "", "waiting": "yellow", "in one call": "yellow"}
 
 
-def table(snapshot: Snapshot) -> Iterator[Line]:
+def table(snapshot: StatusReply) -> Iterator[Line]:
     count = sum(len(row.ranks) for row in snapshot.rows)
     pace = f"nothing has moved for {snapshot.stalled_s:.0f} s" if snapshot.stalled_s >= 1 else "moving"
     yield [(snapshot.job, "bold"), (f": {count} ranks, {pace}" if count else ": no ranks so far", "")]
     if snapshot.headline:
         yield [(snapshot.headline, "bold red")]
-    cells = [_TITLES, *(tuple(map(inert, _cells(row))) for row in snapshot.rows)]
+    cells = [_TITLES, *(tuple(map(printable, _cells(row))) for row in snapshot.rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     styles = ["bold", *("magenta" if row.straggler else _STYLES.get(row.state, "bold red") for row in snapshot.rows)]
     for texts, style in zip(cells, styles, strict=True):

@@ -13,7 +13,7 @@ from flightrec.runtime.folder import (
     ancestors_of,
     stat_fields,
 )
-from flightrec.runtime.notices import inert, say
+from flightrec.runtime.notices import printable, say
 
 __all__ = [
     "COLLECTOR_SOCKET",
@@ -27,9 +27,9 @@ __all__ = [
     "Runtime",
     "Signals",
     "ancestors_of",
-    "inert",
     "leave",
     "now_text",
+    "printable",
     "say",
     "stat_fields",
 ]

@@ -46,7 +46,7 @@ class Heartbeat(Record, frozen=True, tag=True):
     wrapped: bool = True  # If not, the scheduler kills the agent as the node's last task ends.
 
 
-class Pulse(Record, frozen=True, tag=True):
+class CollectorHeartbeat(Record, frozen=True, tag="Pulse"):
     """Collector to agent, every second. Without it an agent knows that it is cut off."""
 
     collector: str  # Differs for each start.
@@ -77,7 +77,7 @@ class Dismiss(Record, frozen=True, tag=True):
     """Collector to agent."""
 
 
-class Farewell(Record, frozen=True, tag=True):
+class CollectorLeaving(Record, frozen=True, tag="Farewell"):
     """Collector to agent: the job has ended on the collector's node, and the collector leaves."""
 
     own: Goodbye | None
@@ -186,11 +186,11 @@ class Collected(Record, frozen=True, tag=True):
     capture: Capture | None = None
 
 
-class Glance(Record, frozen=True, tag=True):
+class StatusRequest(Record, frozen=True, tag="Glance"):
     """`flightrec top` to collector."""
 
 
-class Snapshot(Record, frozen=True, tag=True):
+class StatusReply(Record, frozen=True, tag="Snapshot"):
     """Collector to `flightrec top`."""
 
     job: str
@@ -201,10 +201,10 @@ class Snapshot(Record, frozen=True, tag=True):
 
 Message = (
     Heartbeat
-    | Pulse
+    | CollectorHeartbeat
     | Goodbye
     | Dismiss
-    | Farewell
+    | CollectorLeaving
     | Refusal
     | Tell
     | Faulted
@@ -219,8 +219,8 @@ Message = (
     | Kill
     | Collect
     | Collected
-    | Glance
-    | Snapshot
+    | StatusRequest
+    | StatusReply
 )
 
 _DECODER: msgspec.msgpack.Decoder[Message | Shipment] = msgspec.msgpack.Decoder(Message | Shipment)
@@ -278,7 +278,7 @@ def _processes_in(message: Message) -> tuple[Process, ...]:
             return message.processes
         case Faulted():
             return (message.process,)
-        case Farewell() if message.own:
+        case CollectorLeaving() if message.own:
             return message.own.ranks
         case Collected() if message.capture:
             return message.capture.processes

@@ -31,7 +31,7 @@ _MADE = "made-"
 _LARGEST_TICKET = 1 << 16
 
 
-class Ticket(msgspec.Struct, frozen=True):
+class CollectorClaim(msgspec.Struct, frozen=True):
     node: str
     host: str
     place: str  # Equal for the folders that one job has on one node, one after another.
@@ -41,7 +41,7 @@ class Ticket(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Board:
+class Rendezvous:
     job_folder: Path
 
     @property
@@ -87,15 +87,15 @@ class Board:
             with contextlib.suppress(FileNotFoundError):  # Another node has been quicker.
                 publish(self.path / STANDBY, self.job_folder)
 
-    def ticket(self) -> tuple[int, Ticket | None]:
+    def ticket(self) -> tuple[int, CollectorClaim | None]:
         """The highest number, which is 0 if there is none, and that ticket unless it is still being written."""
         number = _highest(_TICKET, self.names())
         try:
-            return number, msgspec.json.decode(self.get(f"{_TICKET}{number}")[:_LARGEST_TICKET], type=Ticket)
+            return number, msgspec.json.decode(self.get(f"{_TICKET}{number}")[:_LARGEST_TICKET], type=CollectorClaim)
         except (ValueError, msgspec.MsgspecError):
             return number, None
 
-    def claim(self, number: int, ticket: Ticket) -> bool:
+    def claim(self, number: int, ticket: CollectorClaim) -> bool:
         """False if another node has been quicker to take that number."""
         self.open()
         try:
@@ -105,7 +105,7 @@ class Board:
         self.post(number, ticket)
         return True
 
-    def post(self, number: int, ticket: Ticket) -> None:
+    def post(self, number: int, ticket: CollectorClaim) -> None:
         self.put(f"{_TICKET}{number}", msgspec.json.encode(ticket))
 
     def beat(self) -> None:

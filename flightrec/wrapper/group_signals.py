@@ -14,7 +14,7 @@ from pathlib import Path
 _SI_KERNEL = 0x80
 
 
-class Witness:
+class GroupSignalDetector:
     def __init__(self) -> None:
         self._input, self._lifeline = os.pipe()  # It ends when the wrapper does, however that happens.
         self._seen: set[int] = set()

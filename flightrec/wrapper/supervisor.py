@@ -13,10 +13,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from flightrec.hooks import messages
-from flightrec.runtime import SECRET_VARIABLE, Job, Pid, Runtime, inert, say
+from flightrec.runtime import SECRET_VARIABLE, Job, Pid, Runtime, printable, say
 from flightrec.wrapper import child, runtimes
 from flightrec.wrapper.daemons import TEND_EVERY_S, Daemons
-from flightrec.wrapper.group_signals import Witness
+from flightrec.wrapper.group_signals import GroupSignalDetector
 from flightrec.wrapper.task import watch_task
 
 KILLED = 124
@@ -31,13 +31,13 @@ _NO_HANDLER = (
 )
 
 
-def supervise(command: list[str], job: Job, dump_signal: int | None = None) -> int:
+def run_job(command: list[str], job: Job, dump_signal: int | None = None) -> int:
     try:
         job = replace(job, out=os.fsencode(job.out_folder.resolve()))
         runtimes.remove_dead()
         runtime, job, listener = runtimes.enter(job, os.environ.get(SECRET_VARIABLE, ""))
     except (OSError, RuntimeError, ValueError) as error:
-        say(inert(f"warning: cannot record, so the job runs without flightrec: {error}"))
+        say(printable(f"warning: cannot record, so the job runs without flightrec: {error}"))
         child.exec_command(command)
     return _Supervisor(runtime, job, dump_signal, listener).run(command)
 
@@ -53,7 +53,7 @@ class _Supervisor:
         # Blocked and waited for, never handled, so that the job inherits every disposition as it was.
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
         self._on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        self._witness = Witness()
+        self._witness = GroupSignalDetector()
 
     def run(self, command: list[str]) -> int:
         # Orphans become our children, so that the whole job can still be found, and killed.
@@ -162,7 +162,7 @@ def _stop_like_the_job(number: int) -> None:
 
 def _warn_if_unwritable(out: Path) -> None:
     if problem := why_unwritable(out):
-        say(inert(f"warning: cannot write to {out} ({problem}), so verdicts are printed and not saved."))
+        say(printable(f"warning: cannot write to {out} ({problem}), so verdicts are printed and not saved."))
 
 
 def why_unwritable(out: Path) -> str | None:

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from flightrec.transport.keys import keys_of
 from flightrec.transport.link import Client, Server, tcp_address
-from flightrec.transport.messages import MAX_MESSAGE_BYTES, Collect, Pulse, decode, encode
+from flightrec.transport.messages import MAX_MESSAGE_BYTES, Collect, CollectorHeartbeat, decode, encode
 
 KEYS = keys_of("the job's secret")
 
@@ -41,7 +41,7 @@ STRANGERS = {
     "another job's keys": curve(OTHER.server_public, OTHER.client_public, OTHER.client_secret),
     "the server's public key, and a pair of its own": curve(KEYS.server_public, *zmq.curve_keypair()),
 }
-INTRUSION = encode(Pulse("stranger", "", 0))
+INTRUSION = encode(CollectorHeartbeat("stranger", "", 0))
 
 
 def heard_after_a_refusal(server):
@@ -89,8 +89,8 @@ def test_a_peer_with_no_key_is_refused(server):
 
 def test_bad_messages_are_dropped_and_counted(server):
     keys, heard = curve(KEYS.server_public, KEYS.client_public, KEYS.client_secret), []
-    too_large = encode(Pulse("x" * MAX_MESSAGE_BYTES, "", 0))
-    wrong_type = encode(Pulse("", "", "noon"))
+    too_large = encode(CollectorHeartbeat("x" * MAX_MESSAGE_BYTES, "", 0))
+    wrong_type = encode(CollectorHeartbeat("", "", "noon"))
 
     with dealer(tcp_address("127.0.0.1", server.port), **keys) as link:
         for frames in ([b""], [b"\xc1"], [wrong_type], [too_large], [encode(Collect())] * 2, [encode(Collect())]):
@@ -102,13 +102,13 @@ def test_bad_messages_are_dropped_and_counted(server):
 
 @given(st.data())
 def test_no_damage_to_a_message_raises(data):
-    frame = bytearray(encode(Pulse("collector", "host", 1.5, True)))
+    frame = bytearray(encode(CollectorHeartbeat("collector", "host", 1.5, True)))
     for at in data.draw(st.lists(st.integers(0, len(frame) - 1), max_size=4)):
         frame[at] = data.draw(st.integers(0, 255))
 
     message = decode(bytes(frame[: data.draw(st.integers(0, len(frame)))]))
 
-    assert message is None or isinstance(message, Pulse)
+    assert message is None or isinstance(message, CollectorHeartbeat)
 
 
 def test_on_one_node_nothing_listens_on_tcp_and_bad_messages_only_get_counted(lab):

@@ -11,7 +11,7 @@ from harness import FLIGHTREC, assert_refused, culprits, python, verdict_of, wai
 
 from flightrec.analysis import pipeline
 from flightrec.storage.retention import Retention
-from flightrec.transport.rendezvous import STANDBY, Board
+from flightrec.transport.rendezvous import STANDBY, Rendezvous
 
 HANG = """
     while not os.path.exists("hang"):
@@ -153,7 +153,7 @@ def test_size_is_capped_and_pauses_go_first(tmp_path):
 
 
 def test_the_draft_that_a_killed_run_left_outlasts_the_next_runs_board(tmp_path):
-    board = Board(tmp_path)
+    board = Rendezvous(tmp_path)
     board.open()
     stored(board.path, STANDBY)
 

@@ -85,10 +85,10 @@ def test_it_finds_the_frames_that_gdb_finds(lab, flags):
         python(ALLOW + "\n    def outer(): ctypes.CDLL('%s').start()\n    outer()" % (lab.folder / "own.so"))
     )
     job.prints("in\n", times=6)
-    pid, leash = job.process.pid, os.pipe()
+    pid, cancel_fd = job.process.pid, os.pipe()
     wait_until(lambda: {thread.syscall for thread in thread_states(pid)} == {"pause"}, "every thread to pause")
-    ours, theirs = snapshot.take([pid])[pid], Runner(leash[0]).run(Gdb(), pid)
-    os.close(leash[0]), os.close(leash[1])
+    ours, theirs = snapshot.take([pid])[pid], Runner(cancel_fd[0]).run(Gdb(), pid)
+    os.close(cancel_fd[0]), os.close(cancel_fd[1])
 
     assert own_functions(ours) == own_functions(theirs) == own_functions_by_an_attached_gdb(pid)
     assert sorted(map(len, own_functions(ours).values())) == [1, 1, 2, 4, 4, 62]

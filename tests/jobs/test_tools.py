@@ -15,7 +15,7 @@ from flightrec.agent.stacks import snapshot
 from flightrec.agent.stacks.gdb import Gdb
 from flightrec.agent.stacks.pyspy import PySpy
 from flightrec.agent.stacks.pystack import PyStack
-from flightrec.agent.stacks.results import Findings
+from flightrec.agent.stacks.results import StackResults
 from flightrec.agent.stacks.tool import Runner, ToolError
 from flightrec.evidence.records import ProcessId
 from flightrec.runtime.folder import Pid
@@ -57,7 +57,7 @@ ATTACH_AND_HANG = "import ctypes, sys, time; ctypes.CDLL(None).ptrace(16, int(sy
 
 
 @pytest.fixture
-def leash():
+def cancel_fd():
     ends = list(os.pipe())
     yield ends
     for end in ends:
@@ -65,8 +65,8 @@ def leash():
 
 
 @pytest.fixture
-def runner(leash):
-    return Runner(leash[0])
+def runner(cancel_fd):
+    return Runner(cancel_fd[0])
 
 
 @pytest.fixture
@@ -117,7 +117,7 @@ def test_a_process_is_left_as_it_was_found(runner, target, tool):
     os.kill(target.pid, signal.SIGSTOP)
     wait_until(lambda: status(target) == psutil.STATUS_STOPPED, "it to stop")
 
-    assert Findings(runner).gather(tool, [target]) == []
+    assert StackResults(runner).gather(tool, [target]) == []
     wait_until(lambda: status(target) == psutil.STATUS_STOPPED, "it to be stopped still")
 
 
@@ -169,7 +169,7 @@ def test_gdb_steps_in_for_a_snapshot_that_fails(runner, target, monkeypatch):
 
 def test_a_missing_tool_leaves_a_note_and_the_others_carry_on(runner, target, monkeypatch):
     monkeypatch.setenv("PATH", "/nowhere")
-    findings = Findings(runner)
+    findings = StackResults(runner)
 
     assert findings.gather(Gdb(), [target]) == [target]
     assert findings.gather(PySpy(), [target]) == []
@@ -178,7 +178,7 @@ def test_a_missing_tool_leaves_a_note_and_the_others_carry_on(runner, target, mo
 
 def test_no_tracer_runs_when_memory_is_short(runner, target, monkeypatch):
     monkeypatch.setattr(memory, "free_bytes", lambda: 100 << 20)
-    findings = Findings(runner)
+    findings = StackResults(runner)
     for tool in (PySpy(), PyStack()):
         findings.gather(tool, [target])
 

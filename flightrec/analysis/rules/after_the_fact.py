@@ -8,7 +8,7 @@ from flightrec.analysis.scene import Scene
 from flightrec.analysis.wording import who_waits
 from flightrec.evidence.frames import folded
 from flightrec.evidence.ranges import name_ranks, sentence
-from flightrec.evidence.records import Course
+from flightrec.evidence.records import FileContext
 
 RECORD_IT = "Start the job with `flightrec run` next time, for every rank's stack at that moment."
 
@@ -22,12 +22,12 @@ _WAITING = re.compile(
 
 def without_waiters(scene: Scene) -> Finding | None:
     """Nothing in the files shows a rank to be waiting."""
-    course = scene.capture.course
-    if course is None or scene.waits:
+    file_context = scene.capture.file_context
+    if file_context is None or scene.waits:
         return None
     echoes = bool(scene.casualties) and all(casualty.nature == "echo" for casualty in scene.casualties)
-    if echoes and course.ended_first and not scene.capture.missing:
-        return _ended(course)
+    if echoes and file_context.ended_first and not scene.capture.missing:
+        return _ended(file_context)
     if any(rank.gave_up for rank in scene.ranks.values()) or scene.casualties:
         return None
     if scene.capture.missing:
@@ -39,11 +39,11 @@ def without_waiters(scene: Scene) -> Finding | None:
         return Finding("stuck-in-collective", summary, "low", next_steps=(RECORD_IT,))
     if any(process.stacks for process in scene.capture.processes):
         return _from_a_stack(scene)
-    if course.ended_by:
-        return _ended(course)
-    if course.finished is not None:
+    if file_context.ended_by:
+        return _ended(file_context)
+    if file_context.finished is not None:
         return Finding("none", "The job ran to its end, and the log shows no fault.", "medium", "healthy")
-    if course.dumps:
+    if file_context.dumps:
         summary = "No rank has a call open in these dumps, and none is behind."
         return Finding(
             "none", summary, "low", "healthy", next_steps=("If the job was stuck, it was elsewhere. " + RECORD_IT,)
@@ -56,8 +56,12 @@ def without_waiters(scene: Scene) -> Finding | None:
     )
 
 
-def _ended(course: Course) -> Finding:
-    gap_s, usual_s, how = course.last_gap_s, course.usual_gap_s, f"ended from outside ({course.ended_by})"
+def _ended(file_context: FileContext) -> Finding:
+    gap_s, usual_s, how = (
+        file_context.last_gap_s,
+        file_context.usual_gap_s,
+        f"ended from outside ({file_context.ended_by})",
+    )
     step = "If you did not end it, ask the scheduler why. For a time limit, ask for longer, or save before it."
     if gap_s is None or usual_s is None:
         doubt = "The log has no times on its steps, so it cannot show whether the job was stuck by then."
@@ -94,9 +98,9 @@ def _from_a_stack(scene: Scene) -> Finding:
 
 def silent_ranks(scene: Scene, finding: Finding) -> Finding:
     """Every rank that waits says so sooner or later. Where nearly all have, the few that have not are awaited."""
-    course = scene.capture.course
+    file_context = scene.capture.file_context
     if (
-        course is None
+        file_context is None
         or finding.culprits
         or finding.cause not in ("unknown", "stuck-in-collective")
         or finding.kind != "hang"
@@ -112,17 +116,18 @@ def silent_ranks(scene: Scene, finding: Finding) -> Finding:
     everyone = frozenset().union(*silences.values())
     if not everyone:
         return finding
-    few = frozenset().union(*(silent for circle, silent in silences.items() if _are_few(silent, circle, course)))
+    few = frozenset().union(*(silent for circle, silent in silences.items() if _are_few(silent, circle, file_context)))
     dialled = any("connect to" in raised.message for c in scene.casualties for raised in c.fault.exceptions)
     waiting = who_waits(scene, scene.all_waits()) or f"{name_ranks(gave_up)} gave up waiting"
     lacks = (
         ("left no dump",) * 2
-        if course.dumps
+        if file_context.dumps
         else ("never said that it was waiting", "never said that they were waiting")
     )
-    if not few or not course.whole or dialled or (course.dumps and len(everyone) > 1):
+    if not few or not file_context.whole or dialled or (file_context.dumps and len(everyone) > 1):
         summary = f"{waiting}. Cannot tell for whom: there is nothing from {name_ranks(everyone)}."
-        step = f"Give flightrec every node's {'dumps' if course.dumps else 'whole log'}, or look at those ranks first."
+        wanted = "dumps" if file_context.dumps else "whole log"
+        step = f"Give flightrec every node's {wanted}, or look at those ranks first."
         return replace(
             finding, cause="unknown", summary=sentence(summary), confidence="low", next_steps=(step, RECORD_IT)
         )
@@ -138,13 +143,13 @@ def silent_ranks(scene: Scene, finding: Finding) -> Finding:
     )
 
 
-def _are_few(silent: frozenset[int], circle: frozenset[int], course: Course) -> bool:
+def _are_few(silent: frozenset[int], circle: frozenset[int], file_context: FileContext) -> bool:
     """A whole node's ranks are silent when its log is missing."""
-    node = min(course.local_size or 4, 4)
+    node = min(file_context.local_size or 4, 4)
     if node > 1 and any(silent >= set(range(rank, rank + node)) for rank in silent if rank % node == 0):
         return False
-    if len(silent) > 1 and not (course.dumps or (course.saw_the_start and course.saw_the_end)):
+    if len(silent) > 1 and not (file_context.dumps or (file_context.saw_the_start and file_context.saw_the_end)):
         return False
     return 3 * len(silent) <= len(circle) or (
-        len(circle) == 2 == len(silent) + 1 and (course.saw_the_end or course.dumps)
+        len(circle) == 2 == len(silent) + 1 and (file_context.saw_the_end or file_context.dumps)
     )

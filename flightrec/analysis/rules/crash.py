@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from flightrec.analysis.casualty import Casualty
-from flightrec.analysis.failure_origin import nature_of_exception
+from flightrec.analysis.failure_origin import origin_of_exception
 from flightrec.analysis.finding import Behaviour, Finding
 from flightrec.analysis.helper_crashes import waits_for_dead_helper
 from flightrec.analysis.scene import Scene
@@ -23,7 +23,7 @@ def crash(scene: Scene) -> Finding | None:
     # A scheduler that ends a job picks no culprit by the order in which it does so.
     everyone = [c for c in everyone if c.nature != "ended" or c.fault.by_launcher or not c.fault.minor]
     everyone = [casualty for casualty in everyone if not _is_killed_later(casualty, everyone[0])]
-    if scene.capture.course is not None:
+    if scene.capture.file_context is not None:
         everyone = _in_a_log(scene, everyone)
     if not everyone or everyone[0].nature == "timeout":
         return None
@@ -53,7 +53,7 @@ def hidden_exception(scene: Scene, hang: Finding) -> Finding | None:
         Casualty(Fault(rank.process.id, "exception", 0, rank.number, exceptions=chain), "own", rank.process, False)
         for rank in scene.ranks.values()
         for chain in rank.process.raising[:1]
-        if not any(map(nature_of_exception, chain))
+        if not any(map(origin_of_exception, chain))
     ]
     # A rank that is plainly behind for another reason is not excused by a waiter's exception.
     if hang.culprits and hang.cause not in (*DISAGREEMENTS, "wait-cycle"):
@@ -64,7 +64,7 @@ def hidden_exception(scene: Scene, hang: Finding) -> Finding | None:
     finding = _all_alike(scene, found[0]) if _covers_the_job(scene, alike) else blame(scene, found)
     blocked = scene.ranks[found[0].fault.rank or 0].where
     note = f"The exception has not been printed, because the clean-up after it is blocked{blocked}."
-    note = "It was printed only when the clean-up after it gave up waiting." if scene.capture.course else note
+    note = "It was printed only when the clean-up after it gave up waiting." if scene.capture.file_context else note
     step = "Keep collectives and other blocking calls out of `finally`: after an error, the peers are not there."
     return replace(
         finding,
@@ -175,8 +175,10 @@ def stopped(scene: Scene, signal: str) -> Finding:
 
 def _covers_the_job(scene: Scene, alike: list[Casualty]) -> bool:
     ranks = {casualty.fault.rank for casualty in alike}
-    if (course := scene.capture.course) is not None:  # A launcher ends the ranks that are slower to reach the bug.
-        return len(alike) > 1 and (2 * len(alike) > scene.size or len(alike) >= course.local_size > 0)
+    if (
+        file_context := scene.capture.file_context
+    ) is not None:  # A launcher ends the ranks that are slower to reach the bug.
+        return len(alike) > 1 and (2 * len(alike) > scene.size or len(alike) >= file_context.local_size > 0)
     if alike[0].fault.status:  # The launcher ends the ranks that are a moment slower to leave.
         told = [c for c in scene.casualties if c.nature == "ended" and not c.ahead]
         ranks |= {c.fault.rank for c in told if c.fault.at_exit}
@@ -186,7 +188,7 @@ def _covers_the_job(scene: Scene, alike: list[Casualty]) -> bool:
 def _all_alike(scene: Scene, first: Casualty) -> Finding:
     ranks = [c.fault.rank for c in scene.casualties if c.is_like(first) and c.fault.rank is not None]
     who = "Several processes" if not ranks else sentence(name_ranks(ranks))
-    who = who if scene.capture.course else f"All {name_ranks(scene.reachable)}"
+    who = who if scene.capture.file_context else f"All {name_ranks(scene.reachable)}"
     summary = f"{who} failed alike, so none is blamed: {first.each()} {first.what()}"
     return Finding(
         cause=first.cause,

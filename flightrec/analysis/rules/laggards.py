@@ -95,7 +95,7 @@ def _through_locks(scene: Scene, roots: list[Rank]) -> tuple[list[Rank], list[st
 
 
 def _behaviour(scene: Scene, rank: Rank) -> Behaviour:
-    if scene.capture.course is not None and not rank.frames:
+    if scene.capture.file_context is not None and not rank.frames:
         step = "Read the last output of each rank that is behind. Under `flightrec run`, its stack would show why."
         last = rank.call_stack(rank.calls[-1]) if rank.calls else ()
         return Behaviour("absent", "is behind", "are behind", step, frames=last)

@@ -14,7 +14,7 @@ _JOIN_NODES = "Run every node under flightrec, with one --job and a shared --out
 
 
 def progressing(scene: Scene) -> Finding | None:
-    if scene.capture.stalled_s > 0 or scene.capture.trigger == "fault" or scene.capture.course:
+    if scene.capture.stalled_s > 0 or scene.capture.trigger == "fault" or scene.capture.file_context:
         return None
     if scene.capture.trigger == "stop":
         return stopped(scene, scene.capture.stop_signal)
@@ -26,7 +26,7 @@ def nothing_recorded(scene: Scene) -> Finding | None:
     untapped = any(rank.process.still_s is not None for rank in scene.ranks.values())
     if scene.capture.trigger == "stop" and untapped and (scene.size > 1 or not scene.capture.stalled_s):
         return stopped(scene, scene.capture.stop_signal)
-    if scene.capture.course is not None:
+    if scene.capture.file_context is not None:
         return None
     launching = any("/torch/multiprocessing/spawn.py" in f.file for rank in scene.ranks.values() for f in rank.frames)
     if any(rank.process.ring or rank.gave_up for rank in scene.ranks.values()) or (scene.size == 1 and not launching):
@@ -64,7 +64,7 @@ def nobody_waits(scene: Scene) -> Finding | None:
         )
         step = "Compare the ranks' stacks, and check the network. At start-up, see that every rank was started."
         return Finding("stuck-in-collective", summary, "low", next_steps=(step,))
-    if scene.capture.course is not None:  # The errors are of processes whose ranks it does not give.
+    if scene.capture.file_context is not None:  # The errors are of processes whose ranks it does not give.
         summary = "Processes gave up waiting, and the log does not say for whom."
         return Finding("stuck-in-collective", summary, "low", next_steps=("Run it again under `flightrec run`.",))
     living = [rank for rank in scene.ranks.values() if rank.process.state != "exited"]
@@ -113,14 +113,14 @@ def undecided(scene: Scene) -> Finding:
     if any(wait.channel.kind != "collective" for wait in waits):
         summary = f"{who}. Cannot tell for whom: a receive from any source names no peer."
         return Finding("unknown", summary, "low", next_steps=("Compare the stacks of the ranks that should send.",))
-    if all(len(wait.channel.group.ranks()) == 1 for wait in waits) and scene.capture.course is not None:
+    if all(len(wait.channel.group.ranks()) == 1 for wait in waits) and scene.capture.file_context is not None:
         summary = f"{who}. Cannot tell for whom: the log does not name the peers."
         return Finding("unknown", summary, "low", next_steps=("Run it again under `flightrec run`.",))
-    members = "Every member" + " that these files show" * (scene.capture.course is not None)
+    members = "Every member" + " that these files show" * (scene.capture.file_context is not None)
     summary = f"{who}. {members} has entered, so none is blamed."
     step = "Check the network and the devices (NCCL_DEBUG=INFO, dmesg), and that every rank passes the same sizes."
-    course = scene.capture.course
-    if course is not None and course.dumps and all(wait.channel.group.backend == "gloo" for wait in waits):
+    file_context = scene.capture.file_context
+    if file_context is not None and file_context.dumps and all(wait.channel.group.backend == "gloo" for wait in waits):
         # Gloo's dumps are taken on request, and one of a job that is moving may fall in the middle of a call.
         summary = f"{who}. {members} has entered. Cannot tell whether that call is stuck, or only under way."
         again = "Dump the job again in a few seconds. If that call is still open, check the network."

@@ -16,7 +16,7 @@ _RECORD = "Counters tell more than stacks: start the job with `flightrec run`."
 
 def stacks_alone(scene: Scene) -> Finding | None:
     ranks = [r for r in scene.ranks.values() if not (r.process.replica and r.has_left)] or scene.unnumbered
-    if (scene.size == 1 and not scene.capture.course) or scene.duplicates or any(rank.gave_up for rank in ranks):
+    if (scene.size == 1 and not scene.capture.file_context) or scene.duplicates or any(rank.gave_up for rank in ranks):
         return None
     counted = any(rank.process.ring for rank in ranks)
     if counted and (scene.waits or not scene.capture.stalled_s or not any(map(inside_a_library, ranks))):
@@ -27,13 +27,13 @@ def stacks_alone(scene: Scene) -> Finding | None:
     numbers |= {rank.number for rank in ranks if rank.frames in places and not rank.native_frames and not rank.halted}
     waiters, others = ([rank for rank in ranks if (rank.number in numbers) is waits] for waits in (True, False))
     if not waiters:
-        return _nobody_waits(scene, ranks) if any(r.frames for r in ranks) and not scene.capture.course else None
+        return _nobody_waits(scene, ranks) if any(r.frames for r in ranks) and not scene.capture.file_context else None
     if all(map(_was_woken, waiters)):
         summary = sentence(f"the job seems to be progressing: {_name(waiters)} left and entered calls while sampled.")
         return Finding("none", summary, "medium", kind="healthy")
     # One whose native frames are missing may wait too, in a call that looks like any other.
     odd = [rank for rank in others if has_own_reason(rank) or rank.native_frames or _is_not_asleep_on_a_lock(rank)]
-    if scene.capture.course is not None:  # A dump has no more to go by than its frames.
+    if scene.capture.file_context is not None:  # A dump has no more to go by than its frames.
         odd = [rank for rank in others if rank in odd or (rank.frames and not _may_wait_unseen(rank))]
     odd = [rank for rank in odd if has_own_reason(rank) or not rank.working] or odd
     doubt = "whether the rest are behind, or these have a call too many" if odd else "for whom, from stacks alone"

@@ -9,7 +9,7 @@ from flightrec.cli.commands.collect_pid import collect_outsider, runtime_above
 from flightrec.cli.live import Found
 from flightrec.cli.output import present, print_verdict, refuse_unwritable
 from flightrec.evidence.errors import InputError
-from flightrec.inputs import Piece
+from flightrec.inputs import LoadedEvidence
 from flightrec.transport import Collect, Collected
 from flightrec.wrapper import default_out
 
@@ -27,9 +27,9 @@ def main(options: argparse.Namespace) -> int:
     if not whole:
         print_verdict(answer.verdict, incident, options)
     elif answer.capture is not None:
-        present(Piece(incident, answer.verdict.state, answer.capture), options)
+        present(LoadedEvidence(incident, answer.verdict.state, answer.capture), options)
     elif incident is not None:
-        present(Piece.load(incident), options)
+        present(LoadedEvidence.load(incident), options)
     else:
         raise InputError("the evidence is too large to send, and could not be saved. Ask for the verdict alone.")
     return 0

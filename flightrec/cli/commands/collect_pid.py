@@ -9,12 +9,12 @@ import psutil
 from msgspec.structs import replace
 
 from flightrec import storage, wrapper
-from flightrec.agent import Capturer, Outsiders, Runner, Toolbox
+from flightrec.agent import Capturer, Runner, Toolbox, UnrecordedJob
 from flightrec.analysis import analyze
 from flightrec.evidence.errors import InputError
 from flightrec.evidence.records import Capture
-from flightrec.reports import reports_of
-from flightrec.runtime import Pid, Runtime, ancestors_of, inert, now_text, say
+from flightrec.reports import report_files
+from flightrec.runtime import Pid, Runtime, ancestors_of, now_text, printable, say
 from flightrec.transport import Collected, TakeCapture
 from flightrec.wrapper import name_seen_from_outside
 
@@ -31,8 +31,8 @@ def runtime_above(pids: Sequence[int]) -> Runtime | None:
 
 
 def collect_outsider(pids: Sequence[int], out: Path, name: str | None, *, ras: bool) -> Collected:
-    leash, _ = os.pipe()  # If this process is killed, the tracers let go.
-    capturer = Capturer(None, Outsiders([living(pid) for pid in pids]), Runner(leash), Toolbox.standard())
+    cancel_fd, _ = os.pipe()  # If this process is killed, the tracers let go.
+    capturer = Capturer(None, UnrecordedJob([living(pid) for pid in pids]), Runner(cancel_fd), Toolbox.standard())
     answer = capturer.capture(TakeCapture(1, 0.0, _WATCH_S, "all", alone=True, ras=ras), ())
     if not any(process.stacks or process.state == "stopped" for process in answer.processes):
         why = next((note for process in answer.processes for note in process.notes), "it has ended")
@@ -47,9 +47,9 @@ def collect_outsider(pids: Sequence[int], out: Path, name: str | None, *, ras: b
     with storage.saved_first(job_folder, incident):
         verdict = analyze(capture, "confirmed")
         try:
-            folder = storage.create(job_folder, incident, verdict, reports_of(name, verdict, capture))
+            folder = storage.create(job_folder, incident, verdict, report_files(name, verdict, capture))
         except OSError as error:
-            say(inert(f"warning: cannot save the incident in {out}: {error.strerror}."))
+            say(printable(f"warning: cannot save the incident in {out}: {error.strerror}."))
             return Collected(verdict, None, capture)
     return Collected(verdict, os.fsencode(folder), capture)
 

@@ -9,7 +9,7 @@ from flightrec.cli.live import serve
 from flightrec.cli.secret import required_secret
 from flightrec.collector import Collector
 from flightrec.evidence.errors import InputError
-from flightrec.runtime import Job, Runtime, Signals, inert, say
+from flightrec.runtime import Job, Runtime, Signals, printable, say
 from flightrec.transport import Heartbeat, Server, keys_of, where_to_listen
 from flightrec.wrapper import default_out, is_fleeting
 
@@ -36,7 +36,7 @@ def _stand_alone(options: argparse.Namespace) -> int:
     except OSError as error:
         link.close()
         raise InputError(f"cannot listen on {host}:{port}: {error.strerror}.") from None
-    say(inert(f"waiting for a job on {host}:{port}."))
+    say(printable(f"waiting for a job on {host}:{port}."))
     try:
         job = _with_our_settings(_first_job(link, options.job), options)
         Collector(link, None, job, Signals(survive=False)).run()

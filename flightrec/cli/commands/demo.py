@@ -10,8 +10,8 @@ from pathlib import Path
 
 from flightrec import examples
 from flightrec.evidence.errors import InputError
-from flightrec.runtime import Job, inert, say
-from flightrec.wrapper import supervise
+from flightrec.runtime import Job, printable, say
+from flightrec.wrapper import run_job
 
 _TIMEOUT_S = 5.0
 _HOLD_S = 10.0
@@ -35,16 +35,16 @@ def main(options: argparse.Namespace) -> int:
         log.parent.mkdir(parents=True)
     except OSError as error:
         raise InputError(f"cannot write to {options.out}: {error.strerror}. Choose another with --out.") from None
-    say(inert(f"{_about(script)} Starting {script.name} on 4 ranks; its own output goes to {log}."))
+    say(printable(f"{_about(script)} Starting {script.name} on 4 ranks; its own output goes to {log}."))
     torchrun = [sys.executable, *_TORCHRUN.split(), "--local-addr", "127.0.0.1", str(script)]
     # It starts in its own new folder, because `python -m` imports from the current one.
     shell_line = f'cd "$0" && GLOO_SOCKET_IFNAME=lo exec "$@" >{log.name} 2>&1'
     command = ["/bin/sh", "-c", shell_line, os.path.abspath(log.parent), *torchrun]
-    status = supervise(command, Job(name, os.fsencode(options.out), _TIMEOUT_S, "kill", _HOLD_S, remind=False))
+    status = run_job(command, Job(name, os.fsencode(options.out), _TIMEOUT_S, "kill", _HOLD_S, remind=False))
     # An example that fails before it has injected its fault shows only that something else is wrong.
     if status == 0 or "fault at step" in log.read_text(errors="replace"):
         return 0
-    say(inert(f"the example did not get as far as its fault (status {status}). See {log}."))
+    say(printable(f"the example did not get as far as its fault (status {status}). See {log}."))
     return status
 
 

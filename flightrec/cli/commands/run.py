@@ -12,8 +12,8 @@ from flightrec.wrapper import (
     exec_command,
     is_fleeting,
     ports_of_the_job,
+    run_job,
     spreads,
-    supervise,
 )
 
 _NO_SECRET = f"warning: --collector needs a secret in ${SECRET_VARIABLE}, so other nodes are looked for under --out."
@@ -59,4 +59,4 @@ def main(options: argparse.Namespace) -> int:
         most_incidents=options.max_incidents,
         most_bytes=options.max_size << 20,
     )
-    return supervise(command, job, options.dump_signal)
+    return run_job(command, job, options.dump_signal)

@@ -9,7 +9,7 @@ import time
 from flightrec.cli.asking import asker
 from flightrec.evidence.errors import InputError
 from flightrec.reports import Line, show, table
-from flightrec.transport import Glance, Snapshot
+from flightrec.transport import StatusReply, StatusRequest
 
 _EVERY_S = 1.0
 _ENTER, _LEAVE, _CLEAR = "\x1b[?1049h\x1b[?25l", "\x1b[?25h\x1b[?1049l", "\x1b[H\x1b[J"
@@ -17,7 +17,7 @@ _ENTER, _LEAVE, _CLEAR = "\x1b[?1049h\x1b[?25l", "\x1b[?25h\x1b[?1049l", "\x1b[H
 
 def main(options: argparse.Namespace) -> int:
     ask = asker(options)
-    snapshot = ask(Glance(), Snapshot)
+    snapshot = ask(StatusRequest(), StatusReply)
     if not sys.stdout.isatty():
         with contextlib.suppress(BrokenPipeError):
             show(table(snapshot), sys.stdout)
@@ -29,7 +29,7 @@ def main(options: argparse.Namespace) -> int:
             sys.stdout.write(_CLEAR)
             show(_fitted(list(table(snapshot))), sys.stdout)
             time.sleep(_EVERY_S)
-            snapshot = ask(Glance(), Snapshot)
+            snapshot = ask(StatusRequest(), StatusReply)
     except KeyboardInterrupt:
         pass
     except (InputError, OSError):

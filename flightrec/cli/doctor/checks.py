@@ -114,15 +114,15 @@ def _taps(python: str | None) -> Iterator[Result]:
 
 
 def _trace(what: str, tool: Tool, pid: int) -> Result:
-    leash, end = os.pipe()
+    cancel_fd, end = os.pipe()
     try:
-        Runner(leash).run(tool, pid)
+        Runner(cancel_fd).run(tool, pid)
     except ToolError as error:
         if str(error).startswith("not "):
             return Result(what, False, str(error), f"Install {tool.name}.")
         return _failure(what, error, pid)
     finally:
-        os.close(leash)
+        os.close(cancel_fd)
         os.close(end)
     return Result(what, True)
 

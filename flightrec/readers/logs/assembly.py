@@ -6,7 +6,17 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from flightrec.evidence.records import Capture, Course, Fault, Missing, Process, ProcessId, Quote, Stacks, ThreadStack
+from flightrec.evidence.records import (
+    Capture,
+    Fault,
+    FileContext,
+    Missing,
+    Process,
+    ProcessId,
+    Quote,
+    Stacks,
+    ThreadStack,
+)
 from flightrec.readers.logs.census import Census
 from flightrec.readers.logs.deaths import Dead, deaths_in
 from flightrec.readers.logs.facts import Absence, Ending, Event, Facts, StackDump, Timeout
@@ -48,7 +58,7 @@ def capture_of(facts: Facts) -> Capture:
         notes=tuple(_notes(facts, waits)),
         faults=faults,
         missing=(Missing(ending.lost_node),) if ending and ending.lost_node else (),
-        course=replace(
+        file_context=replace(
             _course(facts, census, ending, whole=not waits.doubt and not _has_gaps(facts, events)),
             ended_first=all(any(each.death.line.follows(e.line) for e in endings) for each in dead),
         ),
@@ -117,12 +127,12 @@ def _has_gaps(facts: Facts, events: list[Event]) -> bool:
     return any(gap.order >= first - 2 for gap in facts.gaps)
 
 
-def _course(facts: Facts, census: Census, ending: Ending | None, *, whole: bool) -> Course:
+def _course(facts: Facts, census: Census, ending: Ending | None, *, whole: bool) -> FileContext:
     steps = [(line, time) for line, time in facts.last_steps if ending is None or not line.follows(ending.line)]
     times = sorted({time for _, time in steps if time is not None})
     gaps = [later - earlier for earlier, later in itertools.pairwise(times)]
     remarks = {line.text[-40:]: line.quote() for line in facts.remarks}
-    return Course(
+    return FileContext(
         whole=whole,
         local_size=census.local_size,
         saw_the_start=facts.started,

@@ -14,13 +14,13 @@ from flightrec.evidence.verdict import Verdict
 from flightrec.reports.html import graph, stacks, timeline
 from flightrec.reports.terminal import STATES, culprit_stacks, who
 from flightrec.reports.text import gpu_lines
-from flightrec.runtime import inert
+from flightrec.runtime import printable
 
 _HERE = Path(__file__).parent
 
 
 def _as_text(value: object) -> object:
-    return inert(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
 @functools.cache
@@ -60,7 +60,7 @@ def page(title: str, verdict: Verdict, capture: Capture) -> str:
         timelines=list(timeline.timelines(verdict, capture, blamed)),
         branches=branches,
         more_stacks=more_stacks,
-        kinds=[kind for kind in kinds if kind.threads or kind.notes or not capture.course],
+        kinds=[kind for kind in kinds if kind.threads or kind.notes or not capture.file_context],
         more_processes=more_processes,
         gpus=[line[:300] for line, _ in zip(gpu_lines(capture), range(64), strict=False)],
     )

@@ -2,11 +2,11 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from flightrec.transport.rendezvous import Board
+from flightrec.transport.rendezvous import Rendezvous
 
 
 def test_nodes_that_close_the_board_at_once_leave_no_folder(tmp_path):
-    board, together = Board(tmp_path / "out/job"), threading.Barrier(4)
+    board, together = Rendezvous(tmp_path / "out/job"), threading.Barrier(4)
 
     def close(_):
         together.wait()
@@ -21,7 +21,7 @@ def test_nodes_that_close_the_board_at_once_leave_no_folder(tmp_path):
 
 
 def test_a_board_that_is_opened_while_it_closes_takes_the_folders_with_it(tmp_path, monkeypatch):
-    board, rmdir = Board(tmp_path / "out/job"), Path.rmdir
+    board, rmdir = Rendezvous(tmp_path / "out/job"), Path.rmdir
     board.open()
     with monkeypatch.context() as patch:
         patch.setattr(Path, "rmdir", lambda folder: (board.open(), rmdir(folder)))
@@ -35,7 +35,7 @@ def test_a_board_that_is_opened_while_it_closes_takes_the_folders_with_it(tmp_pa
 
 def test_folders_that_were_there_before_stay(tmp_path):
     (tmp_path / "out").mkdir()
-    board = Board(tmp_path / "out/job")
+    board = Rendezvous(tmp_path / "out/job")
 
     board.open()
     board.close()
