@@ -1,5 +1,6 @@
 """What flightrec's processes on a node share: the job's settings, its runtime folder, and notices to the user."""
 
+from flightrec.runtime.atomic_write import write_atomically
 from flightrec.runtime.daemon import NEUTRAL_FOLDER, Signals, leave, now_text
 from flightrec.runtime.folder import (
     COLLECTOR_SOCKET,
@@ -32,4 +33,5 @@ __all__ = [
     "printable",
     "say",
     "stat_fields",
+    "write_atomically",
 ]
