@@ -1,94 +1,167 @@
-"""Telling a rank's own fault from its reaction to another's."""
+"""Tells a rank's own fault from its reaction to the fault of another."""
 
 import re
 from typing import Literal
 
 from flightrec.evidence.records import CUT_OFF, Fault, Process, Raised
+from flightrec.evidence.signatures import ErrorKind, has_error, is_device_error
 
-# own: for a reason of its own. timeout: it gave up waiting. echo: a peer went away, or sent it something
-# unexpected. ended: it was told to end.
+# own: it failed for a reason of its own.
+# timeout: it gave up waiting.
+# echo: a peer failure, in which a peer went away or sent it something unexpected. Incidents store this word.
+# ended: it was told to end.
 FailureOrigin = Literal["own", "timeout", "echo", "ended"]
+_Reaction = Literal["timeout", "echo"]
 
 _BACKEND = re.compile(r"gloo|NCCL|c10d|monitoredBarrier|Dist(?:Network|Store|Backend)Error|TCPStore", re.IGNORECASE)
-_TIMEOUT = re.compile(
-    r"[Tt]imed out|[Tt]imeout (?:of|after)|operation timeout|wait timeout|failed to pass monitoredBarrier in"
-    r"|Socket Timeout|watchdog got stuck|due to a collective timeout"
-)
-_PEER_GONE = re.compile(
-    r"Connection (?:closed|reset|refused)|Broken pipe|[Ss]ocket closed|pair closure|Failed to recv|Read error"
-    r"|failed to recv|remote process exited|ncclRemoteError|communicator was aborted|failed to pass monitoredBarrier"
-    r"|connection abort|No route to host|[Cc]onnect to \S+ failed"
-)
-# Whoever notices these raises, and that is mostly not the rank at fault.
-_OF_ANOTHER = re.compile(
-    r"Invalid access of peer GPU memory|DDP expects same model|Detected mismatch between collectives"
-    r"|in this process with sizes .* appears not to match"
-)
-_OF_A_TRANSPORT = re.compile(r"retry count exceeded|attach to remote|[Ee]ndpoint timeout|gloo::EnforceNotMet")
-_OF_JAX = re.compile(r"DEADLINE_EXCEEDED|Barrier timed out")
-_LOCAL_DEVICE = re.compile(r"CUDA error|CUDA out of memory|ECC error|illegal memory access")
-_IN_TORCH = re.compile(r"/torch/(?:distributed|autograd|nn/parallel)/")
-_WATCHDOG = re.compile(r"ProcessGroupNCCL::.*(?:[Ww]atchdog|[Hh]eartbeat|terminateProcess)")
-_ENDINGS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT")
+_TORCH_FILE = re.compile(r"/torch/(?:distributed|autograd|nn/parallel)/")
+_WATCHDOG_FUNCTION = re.compile(r"ProcessGroupNCCL::.*(?:[Ww]atchdog|[Hh]eartbeat|terminateProcess)")
+_STOP_SIGNALS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT")
 _LONG_WAIT_S = 3.0
+_LAST_LINES = 8
 
 
 def nature_of(fault: Fault, process: Process | None, *, ahead: bool) -> FailureOrigin:
-    """`ahead`: the rank had entered something that a peer had not."""
+    """Returns where a fault came from. `ahead` says that the rank had entered something that a peer had not."""
     if fault.exceptions:
-        # A clean-up that fails after a lost connection is still an echo, so the whole chain counts.
-        # Jobs do recover from a store's errors.
-        chain = (fault.exceptions[0], *(e for e in fault.exceptions[1:] if not e.name.endswith("DistStoreError")))
-        return next(filter(None, map(origin_of_exception, chain)), "own")
-    if fault.how == "exit" and (fault.by_launcher or fault.signal in _ENDINGS):
+        return _origin_of_chain(fault.exceptions)
+    if fault.how == "exit" and (fault.by_launcher or fault.signal in _STOP_SIGNALS):
         return "ended"
     if fault.own_output and fault.output == (CUT_OFF,):
         return "echo"
     if fault.own_output and fault.signal == "SIGABRT":
-        said = "\n".join(fault.output)
-        if _OF_ANOTHER.search(said):
-            return "echo"
-        if not _LOCAL_DEVICE.search(said) and (_PEER_GONE.search(said) or _OF_A_TRANSPORT.search(said)):
-            return "echo"
-        return "timeout" if _BACKEND.search(said) and _TIMEOUT.search(said) else "own"
-    if fault.child or fault.sender is not None or fault.signal not in ("", "SIGABRT"):
+        return _origin_of_abort_message("\n".join(fault.output))
+
+    is_exit_or_own_abort = fault.sender is None and fault.signal in ("", "SIGABRT")
+    if fault.child or not is_exit_or_own_abort:
         return "own"
-    threads = [t for look in process.stacks for t in look.threads if t.tid == fault.thread] if process else []
-    functions = [frame.function for thread in threads for frame in thread.frames if frame.native]
-    words = "\n".join(fault.output[-8:])
-    if any(map(_WATCHDOG.search, functions)) or (not functions and fault.thread_name.startswith("pt_nccl")):
-        return "own" if _LOCAL_DEVICE.search(words) else "echo" if _PEER_GONE.search(words) else "timeout"
-    if any(name.startswith("gloo::") for name in functions) or (not functions and "gloo" in fault.thread_name):
-        return "echo"  # Gloo aborts the rank that receives a message of the wrong size.
-    # Watchdogs, torch's and the job's own, end a waiter by abort or exit.
-    said_so = bool(_BACKEND.search(words) and _TIMEOUT.search(words))
-    last = process.ring.calls[-1] if process and process.ring and process.ring.calls else None
-    # A thread that aborts was running, and one that has merely issued something was not waiting.
-    issuer = process.ring.thread_of(last) if last and process and process.ring else 0
-    waiting = last is not None and (issuer != fault.thread if fault.how == "signal" else not last.asynchronous)
-    if ahead and waiting and not _LOCAL_DEVICE.search(words) and (said_so or fault.stalled_s >= _LONG_WAIT_S):
+    return _origin_of_exit_or_abort(fault, process, ahead=ahead)
+
+
+def origin_of_exception(raised: Raised) -> _Reaction | None:
+    """Returns what a backend's exception says of a peer.
+
+    It is None for any other exception, because a job's own sockets fail and time out too.
+    """
+    if raised.withheld:
+        return raised.reaction
+    if raised.name.endswith(("XlaRuntimeError", "JaxRuntimeError")):
+        return _origin_of_jax_error(raised.message)
+    if has_error(raised.message, ErrorKind.SEEN_IN_PEER):
+        return "echo"
+
+    cannot_reach_store = raised.name == "TimeoutError" and "client socket" in raised.message
+    if "Rendezvous" in raised.name or cannot_reach_store:
+        return "timeout" if "Timeout" in raised.name else "echo"
+
+    if not _is_from_torch_backend(raised):
+        return None
+    is_barrier_timeout = "monitoredBarrier in" in raised.message
+    if has_error(raised.message, ErrorKind.LOST_PEER) and not is_barrier_timeout:
+        return "echo"
+    if has_error(raised.message, ErrorKind.TIMEOUT):
+        return "timeout"
+    return None
+
+
+def _origin_of_chain(chain: tuple[Raised, ...]) -> FailureOrigin:
+    """Looks at the whole chain, because a clean-up that fails after a lost connection is still a peer failure."""
+    last, *earlier = chain
+    # Jobs do recover from a store's errors, so an earlier one explains nothing.
+    earlier = [raised for raised in earlier if not raised.name.endswith("DistStoreError")]
+    for raised in (last, *earlier):
+        origin = origin_of_exception(raised)
+        if origin is not None:
+            return origin
+    return "own"
+
+
+def _origin_of_jax_error(message: str) -> _Reaction | None:
+    if has_error(message, ErrorKind.LOST_PEER) or "another task died" in message:
+        return "echo"
+    if has_error(message, ErrorKind.TIMEOUT) or "DEADLINE_EXCEEDED" in message:
+        return "timeout"
+    return None
+
+
+def _is_from_torch_backend(raised: Raised) -> bool:
+    if raised.name.startswith("torch.distributed."):
+        return True
+    if raised.name != "RuntimeError":
+        return False
+    if raised.frames and _TORCH_FILE.search(raised.frames[0].file):
+        return True
+    return _BACKEND.search(raised.message) is not None or raised.message == "Operation timed out!"
+
+
+def _origin_of_abort_message(message: str) -> FailureOrigin:
+    if has_error(message, ErrorKind.SEEN_IN_PEER):
+        return "echo"
+    lost_a_peer = has_error(message, ErrorKind.LOST_PEER) or has_error(message, ErrorKind.TRANSPORT)
+    if lost_a_peer and not is_device_error(message):
+        return "echo"
+    if _is_backend_timeout(message):
         return "timeout"
     return "own"
 
 
-def origin_of_exception(raised: Raised) -> Literal["timeout", "echo"] | None:
-    """None unless it is the backend's word about a peer. A job's own sockets fail too."""
-    if raised.withheld:
-        return raised.reaction
-    if raised.name.endswith(("XlaRuntimeError", "JaxRuntimeError")):
-        gone = _PEER_GONE.search(raised.message) or "another task died" in raised.message
-        return (
-            "echo" if gone else "timeout" if _OF_JAX.search(raised.message) or _TIMEOUT.search(raised.message) else None
-        )
-    if _OF_ANOTHER.search(raised.message):
-        return "echo"
-    if "Rendezvous" in raised.name or (raised.name == "TimeoutError" and "client socket" in raised.message):
-        return "timeout" if "Timeout" in raised.name else "echo"
-    in_torch = bool(raised.frames) and bool(_IN_TORCH.search(raised.frames[0].file))
-    from_backend = in_torch or bool(_BACKEND.search(raised.message)) or raised.message == "Operation timed out!"
-    if raised.name.startswith("torch.distributed.") or (raised.name == "RuntimeError" and from_backend):
-        if _PEER_GONE.search(raised.message) and "monitoredBarrier in" not in raised.message:
+def _origin_of_exit_or_abort(fault: Fault, process: Process | None, *, ahead: bool) -> FailureOrigin:
+    """Judges by the thread that ended the process, and by what the rank was doing then."""
+    functions = _native_functions(process, fault.thread)
+    last_output = "\n".join(fault.output[-_LAST_LINES:])
+
+    if _is_nccl_watchdog(functions, fault.thread_name):
+        if is_device_error(last_output):
+            return "own"
+        if has_error(last_output, ErrorKind.LOST_PEER):
             return "echo"
-        if _TIMEOUT.search(raised.message):
-            return "timeout"
-    return None
+        return "timeout"
+
+    # Gloo aborts the rank that receives a message of the wrong size.
+    if _is_gloo_thread(functions, fault.thread_name):
+        return "echo"
+
+    # A watchdog, whether torch's or the job's own, ends a waiter by an abort or an exit.
+    if not ahead or not _was_waiting(fault, process) or is_device_error(last_output):
+        return "own"
+    if _is_backend_timeout(last_output) or fault.stalled_s >= _LONG_WAIT_S:
+        return "timeout"
+    return "own"
+
+
+def _native_functions(process: Process | None, tid: int) -> list[str]:
+    if process is None:
+        return []
+    functions: list[str] = []
+    for stacks in process.stacks:
+        for thread in stacks.threads:
+            if thread.tid == tid:
+                functions += [frame.function for frame in thread.frames if frame.native]
+    return functions
+
+
+def _is_nccl_watchdog(functions: list[str], thread_name: str) -> bool:
+    if not functions:
+        return thread_name.startswith("pt_nccl")
+    return any(_WATCHDOG_FUNCTION.search(function) for function in functions)
+
+
+def _is_gloo_thread(functions: list[str], thread_name: str) -> bool:
+    if not functions:
+        return "gloo" in thread_name
+    return any(function.startswith("gloo::") for function in functions)
+
+
+def _is_backend_timeout(text: str) -> bool:
+    return _BACKEND.search(text) is not None and has_error(text, ErrorKind.TIMEOUT)
+
+
+def _was_waiting(fault: Fault, process: Process | None) -> bool:
+    if process is None or process.ring is None or not process.ring.calls:
+        return False
+    last_call = process.ring.calls[-1]
+    if fault.how == "signal":
+        # The thread that aborted was running, so only another one can have been waiting.
+        return process.ring.thread_of(last_call) != fault.thread
+    # A rank that has merely issued a call is not waiting for it.
+    return not last_call.asynchronous
