@@ -1,8 +1,37 @@
-"""The crash handler. Where it cannot be compiled, flightrec installs without it and uses faulthandler."""
+"""Finds flightrec's packages, and builds the crash handler. The rest of the build is in pyproject.toml."""
+
+import os
+from pathlib import Path
 
 from setuptools import Extension, setup
 
+# Four parts stand at the top of the repository, and `flightrec/` has a link to each.
+# The build does not use the links, because a zip archive turns them into plain files.
+PACKAGE_FOLDERS = {
+    "flightrec": "flightrec",
+    "flightrec.agent": "agent",
+    "flightrec.collector": "collector",
+    "flightrec.examples": "examples",
+    "flightrec.hooks": "hooks",
+}
+
+
+def find_packages():
+    """Returns the name of a package for each folder that holds Python source."""
+    packages = []
+    for top_package, top_folder in PACKAGE_FOLDERS.items():
+        # Unlike setuptools' own search, `os.walk` does not follow links.
+        for folder, _, files in os.walk(top_folder):
+            if any(name.endswith(".py") for name in files):
+                subpackages = Path(folder).relative_to(top_folder).parts
+                packages.append(".".join([top_package, *subpackages]))
+    return sorted(packages)
+
+
 setup(
+    packages=find_packages(),
+    package_dir=PACKAGE_FOLDERS,
+    # Where the crash handler cannot be compiled, flightrec installs without it and uses faulthandler.
     ext_modules=[
         Extension(
             "flightrec.hooks._crash",
