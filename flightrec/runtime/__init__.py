@@ -1,20 +1,13 @@
 """What flightrec's processes on a node share: the job's settings, its runtime folder, and notices to the user."""
 
 from flightrec.runtime.atomic_write import write_atomically
-from flightrec.runtime.daemon import NEUTRAL_FOLDER, Signals, leave, now_text
-from flightrec.runtime.folder import (
-    COLLECTOR_SOCKET,
-    ON_INCIDENT_S,
-    SECRET_VARIABLE,
-    Daemon,
-    Job,
-    Pid,
-    Role,
-    Runtime,
-    ancestors_of,
-    stat_fields,
-)
+from flightrec.runtime.daemon import NEUTRAL_FOLDER, leave
+from flightrec.runtime.folder import COLLECTOR_SOCKET, Daemon, Role, Runtime
+from flightrec.runtime.job import ON_INCIDENT_S, SECRET_VARIABLE, Job
 from flightrec.runtime.notices import printable, say
+from flightrec.runtime.process import Pid, ancestors_of, stat_fields
+from flightrec.runtime.signals import Signals
+from flightrec.runtime.timestamps import now_text
 
 __all__ = [
     "COLLECTOR_SOCKET",

@@ -1,7 +1,7 @@
-"""Small files in a private folder that something else may empty.
+"""Keeps small files in a private folder that something else may empty.
 
 systemd's `RemoveIPC` empties a user's /dev/shm at their last logout, as after an ssh to the node, and cleaners do the
-same to /tmp. So each process remembers the files that it answers for, and puts them back.
+same to /tmp. So each process remembers the files that it is responsible for, and puts them back.
 """
 
 import contextlib
@@ -11,45 +11,57 @@ import os
 import stat
 from pathlib import Path
 
+from flightrec.runtime.atomic_write import write_atomically
+
+_PRIVATE_FILE = 0o600
+_PRIVATE_FOLDER = 0o700
+_ACCESS_BY_OTHERS = stat.S_IRWXG | stat.S_IRWXO
+
 
 class KeptFiles:
+    """The files of one folder that this process puts back if they are lost."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._contents: dict[str, bytes] = {}
         self._locks: set[str] = set()
 
     def names(self) -> list[str]:
+        """Returns the names of all the files in the folder, which are none if it cannot be read."""
         try:
             return os.listdir(self._folder)
         except OSError:
             return []
 
     def read(self, name: str) -> bytes:
-        """For a file that never changes. It is kept from now on."""
+        """Returns the content of a file that never changes, and keeps that file from now on."""
         if name not in self._contents:
             self._contents[name] = (self._folder / name).read_bytes()
         return self._contents[name]
 
     def write(self, name: str, content: bytes, *, keep: bool = True) -> None:
+        """Writes a file so that nobody finds it half written. With `keep`, the file is kept from now on."""
+        path = self._folder / name
         if content:
-            draft = self._folder / f".{name}.{os.getpid()}"
-            draft.touch(0o600)
-            draft.write_bytes(content)
-            draft.replace(self._folder / name)
-        else:  # A full disk is unlikely to refuse this.
-            os.close(os.open(self._folder / name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))
+            write_atomically(path, content)
+        else:
+            # Emptying a file in place needs no room, so a full disk is unlikely to refuse it.
+            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, _PRIVATE_FILE)
+            os.close(descriptor)
         if keep:
             self._contents[name] = content
 
     def keep_empty(self, name: str) -> None:
+        """Keeps an empty file that another process has made."""
         self._contents[name] = b""
 
     def release(self, name: str) -> None:
+        """Stops keeping a file."""
         self._contents.pop(name, None)
 
     def lock(self, name: str) -> bool:
-        """Holds it until this process ends. False if another does."""
-        descriptor = os.open(self._folder / name, os.O_WRONLY | os.O_CREAT, 0o600)
+        """Locks a file until this process ends. Returns False if another process holds the lock."""
+        descriptor = os.open(self._folder / name, os.O_WRONLY | os.O_CREAT, _PRIVATE_FILE)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -59,17 +71,21 @@ class KeptFiles:
         return True
 
     def put_back(self, names: list[str]) -> None:
-        """Whichever of the kept files are not among `names`."""
-        lost = self._contents.keys() - names
+        """Restores the kept files and locks that are not among `names`."""
+        lost_files = self._contents.keys() - names
         lost_locks = self._locks.difference(names)
-        if not lost and not lost_locks:
+        if not lost_files and not lost_locks:
             return
-        with contextlib.suppress(FileExistsError):
-            self._folder.mkdir(0o700)
-        found = self._folder.lstat()
-        if found.st_uid != os.geteuid() or not stat.S_ISDIR(found.st_mode) or found.st_mode & 0o077:
-            raise PermissionError(errno.EACCES, "another user has taken the folder's name")
+        self._restore_folder()
         for name in lost_locks:
             self.lock(name)
-        for name in lost:
+        for name in lost_files:
             self.write(name, self._contents[name])
+
+    def _restore_folder(self) -> None:
+        with contextlib.suppress(FileExistsError):
+            self._folder.mkdir(_PRIVATE_FOLDER)
+        found = self._folder.lstat()
+        is_our_folder = found.st_uid == os.geteuid() and stat.S_ISDIR(found.st_mode)
+        if not is_our_folder or found.st_mode & _ACCESS_BY_OTHERS:
+            raise PermissionError(errno.EACCES, "another user has taken the folder's name")
