@@ -3,73 +3,175 @@
 import argparse
 import contextlib
 import json
-import os
 import random
 import re
 import subprocess
-import sys
 import tempfile
 import time
 from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 from catalogue import FAULTS, HABITS
-from time_to_verdict import EXAMPLES, TORCHRUN
+from example_jobs import FAULT_FIRED, environment_on_loopback, torchrun, under_flightrec
 
 DEADLINE_S = 150
-GLOO_TIMEOUT_S = 3  # Alone, torchrun says nothing until a backend gives up. Users wait 30 minutes for that.
+# Alone, torchrun says nothing until a backend gives up. Users wait 30 minutes for that.
+GLOO_TIMEOUT_S = 3
+# torchrun's "Root Cause" is this line's rank. It comes 30 s later if a rank does not die when it is told to.
+FIRST_FAILURE = re.compile(r"failed \(exitcode: -?\d+\) local_rank: (?P<rank>\d+)")
+ROW = "{:<21}{:<6}{:<6}{:<11}{:<9}{:<21}{}"
+
+
+@dataclass
+class Job:
+    process: psutil.Popen
+    folder: Path
+
+    def log(self):
+        return (self.folder / "log").read_text()
+
+    def fault_has_fired(self):
+        return FAULT_FIRED in self.log()
+
+    def first_failure(self):
+        return FIRST_FAILURE.search(self.log())
+
+    def verdict_files(self):
+        return sorted(self.folder.glob("*/incident-*/verdict.json"))
+
+    def wait_for(self, condition, seconds=DEADLINE_S):
+        """Returns the condition's value once it is true, the job has ended or the time has passed."""
+        deadline = time.monotonic() + seconds
+        while not condition():
+            has_ended = self.process.poll() is not None
+            if has_ended or time.monotonic() >= deadline:
+                break
+            time.sleep(0.05)
+        return condition()
+
+
+@dataclass
+class Answer:
+    blamed: set[int]
+    cause: str
+    seconds: float
 
 
 @contextlib.contextmanager
-def job(name, arguments, *, recorded):
+def running_example(name, arguments, *, recorded):
     with tempfile.TemporaryDirectory() as folder, open(f"{folder}/log", "w") as log:
-        command = [sys.executable, *TORCHRUN.split(), "--local-addr", "127.0.0.1", EXAMPLES / f"{name}.py", *arguments]
-        prefix = [sys.executable, "-m", "flightrec", "run", "--out", folder, "--"] if recorded else []
-        environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
-        environment.update({} if recorded else {"EXAMPLE_GLOO_TIMEOUT": str(GLOO_TIMEOUT_S)})
-        with psutil.Popen([*prefix, *command], stdout=log, stderr=subprocess.STDOUT, env=environment) as process:
+        command = torchrun(name, *arguments)
+        environment = environment_on_loopback()
+        if recorded:
+            command = under_flightrec(command, "--out", folder)
+        else:
+            environment["EXAMPLE_GLOO_TIMEOUT"] = str(GLOO_TIMEOUT_S)
+
+        with psutil.Popen(command, stdout=log, stderr=subprocess.STDOUT, env=environment) as process:
             try:
-                yield process, Path(folder)
+                yield Job(process, Path(folder))
             finally:
-                end(process, recorded)
+                kill_job(process)
 
 
-def end(process, recorded):
-    with contextlib.suppress(psutil.Error):
-        for child in process.children(recursive=True) + ([] if recorded else [process]):
-            with contextlib.suppress(psutil.Error):
-                if "flightrec" not in child.cmdline():  # Those leave by themselves, and clean up.
-                    child.kill()
-
-
-def until(condition, process, seconds=DEADLINE_S):
-    deadline = time.monotonic() + seconds
-    while not condition() and process.poll() is None and time.monotonic() < deadline:
-        time.sleep(0.05)
-    return condition()
+def kill_job(root):
+    """Kills the job's own processes. Those of flightrec then clean up and leave by themselves."""
+    try:
+        processes = [*root.children(recursive=True), root]
+    except psutil.Error:
+        return
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            if "flightrec" not in process.cmdline():
+                process.kill()
 
 
 def grade(blamed, guilty):
-    return "undecided" if not blamed else "right" if blamed == guilty else "wrong"
+    if not blamed:
+        return "undecided"
+    if blamed == guilty:
+        return "right"
+    return "wrong"
 
 
-def with_flightrec(name, arguments):
-    with job(name, arguments, recorded=True) as (process, folder):
-        assert until(lambda: "fault at step" in (folder / "log").read_text(), process), f"{name}: no fault fired"
+def answer_of_flightrec(name, arguments):
+    with running_example(name, arguments, recorded=True) as job:
+        assert job.wait_for(job.fault_has_fired), f"{name}: no fault fired"
         fired = time.monotonic()
-        found = until(lambda: sorted(folder.glob("*/incident-*/verdict.json")), process)
-        verdict = json.loads(found[0].read_text()) if found else {"culprits": [], "cause": "-"}
-        return {culprit["rank"] for culprit in verdict["culprits"]}, verdict["cause"], time.monotonic() - fired
+        verdict_files = job.wait_for(job.verdict_files)
+        seconds = time.monotonic() - fired
+        if not verdict_files:
+            return Answer(blamed=set(), cause="-", seconds=seconds)
+
+        verdict = json.loads(verdict_files[0].read_text())
+        blamed = {culprit["rank"] for culprit in verdict["culprits"]}
+        return Answer(blamed=blamed, cause=verdict["cause"], seconds=seconds)
 
 
-def with_torchrun_alone(name, arguments):
-    with job(name, arguments, recorded=False) as (process, folder):
-        until(lambda: "fault at step" in (folder / "log").read_text(), process)
-        # Its report's "Root Cause" is this line's rank, and comes 30 s later if a rank does not die when told.
-        failed = re.compile(r"failed \(exitcode: -?\d+\) local_rank: (\d+)")
-        match = until(lambda: failed.search((folder / "log").read_text()), process, 4 * GLOO_TIMEOUT_S)
-        return {int(match[1])} if match else set()
+def blamed_by_torchrun(name, arguments):
+    with running_example(name, arguments, recorded=False) as job:
+        job.wait_for(job.fault_has_fired)
+        failure = job.wait_for(job.first_failure, seconds=4 * GLOO_TIMEOUT_S)
+    if failure is None:
+        return set()
+    return {int(failure["rank"])}
+
+
+def is_chosen(name, options):
+    return not options.names or name in options.names
+
+
+def grade_faults(options):
+    """Prints a row for each fault. Returns the counts of flightrec's grades and of torchrun's."""
+    generator = random.Random(options.seed)
+    our_grades = Counter()
+    torchrun_grades = Counter()
+    print(ROW.format("fault", "rank", "step", "flightrec", "seconds", "cause", "torchrun alone"))
+    for fault in FAULTS:
+        # A fault that is left out is drawn too, so that a seed always gives a fault the same rank and step.
+        rank = generator.choice(fault.ranks)
+        step = generator.randrange(2, 16)
+        if not is_chosen(fault.name, options):
+            continue
+
+        arguments = ["--ranks", str(rank), "--step", str(step)]
+        guilty = fault.culprits(rank)
+        answer = answer_of_flightrec(fault.name, arguments)
+        our_grade = grade(answer.blamed, guilty)
+        torchrun_grade = "-"
+        if not options.no_baseline:
+            torchrun_grade = grade(blamed_by_torchrun(fault.name, arguments), guilty)
+
+        our_grades[our_grade] += 1
+        torchrun_grades[torchrun_grade] += 1
+        row = ROW.format(fault.name, rank, step, our_grade, f"{answer.seconds:.1f}", answer.cause, torchrun_grade)
+        print(row, flush=True)
+    return our_grades, torchrun_grades
+
+
+def runs_with_no_incident(habit):
+    with running_example("healthy", ["--habit", habit], recorded=True) as job:
+        status = job.process.wait(DEADLINE_S)
+        incidents = list(job.folder.glob("*/incident-*"))
+    return status == 0 and not incidents
+
+
+def count_false_alarms(habits):
+    """Prints a row for each healthy job, and returns how many of them had an incident."""
+    false_alarms = 0
+    for habit in habits:
+        result = "no incident"
+        if not runs_with_no_incident(habit):
+            result = "FALSE ALARM"
+            false_alarms += 1
+        print(f"healthy, {habit:<24}{result}", flush=True)
+    return false_alarms
+
+
+def print_grades(who, grades):
+    print(f"{who}: {grades['right']} right, {grades['wrong']} wrong, {grades['undecided']} undecided")
 
 
 def main():
@@ -78,29 +180,14 @@ def main():
     parser.add_argument("--no-baseline", action="store_true", help="leave out torchrun alone")
     parser.add_argument("names", nargs="*", help="only these examples and habits")
     options = parser.parse_args()
-    draw, ours, theirs, alarms = random.Random(options.seed), Counter(), Counter(), Counter()
-    print(f"{'fault':<21}{'rank':<6}{'step':<6}{'flightrec':<11}{'seconds':<9}{'cause':<21}torchrun alone")
-    for fault in FAULTS:
-        rank, step = draw.choice(fault.ranks), draw.randrange(2, 16)
-        if options.names and fault.name not in options.names:
-            continue
-        arguments, guilty = ["--ranks", str(rank), "--step", str(step)], fault.culprits(rank)
-        blamed, cause, seconds = with_flightrec(fault.name, arguments)
-        alone = "-" if options.no_baseline else grade(with_torchrun_alone(fault.name, arguments), guilty)
-        ours[grade(blamed, guilty)] += 1
-        theirs[alone] += 1
-        print(
-            f"{fault.name:<21}{rank:<6}{step:<6}{grade(blamed, guilty):<11}{seconds:<9.1f}{cause:<21}{alone}",
-            flush=True,
-        )
-    for habit in (habit for habit in HABITS if not options.names or habit in options.names):
-        with job("healthy", ["--habit", habit], recorded=True) as (process, folder):
-            quiet = process.wait(DEADLINE_S) == 0 and not list(folder.glob("*/incident-*"))
-        alarms[quiet] += 1
-        print(f"healthy, {habit:<24}{'no incident' if quiet else 'FALSE ALARM'}", flush=True)
-    for who, grades in (("flightrec", ours), ("torchrun alone", theirs)):
-        print(f"{who}: " + ", ".join(f"{grades[word]} {word}" for word in ("right", "wrong", "undecided")))
-    print(f"healthy controls: {alarms[False]} false alarms in {alarms.total()}")
+
+    our_grades, torchrun_grades = grade_faults(options)
+    habits = [habit for habit in HABITS if is_chosen(habit, options)]
+    false_alarms = count_false_alarms(habits)
+
+    print_grades("flightrec", our_grades)
+    print_grades("torchrun alone", torchrun_grades)
+    print(f"healthy controls: {false_alarms} false alarms in {len(habits)}")
 
 
 if __name__ == "__main__":

@@ -4,9 +4,11 @@ import statistics
 
 
 def spread(values, unit="", digits=2):
-    """The median, then the least and the greatest."""
-    median, least, most = (f"{value:.{digits}f}" for value in (statistics.median(values), min(values), max(values)))
-    return f"{median}{unit} ({least}-{most})"
+    """Returns the median as text, followed by the least and the greatest value in brackets."""
+    median = statistics.median(values)
+    least = min(values)
+    greatest = max(values)
+    return f"{median:.{digits}f}{unit} ({least:.{digits}f}-{greatest:.{digits}f})"
 
 
 def show(label, text):

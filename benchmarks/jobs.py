@@ -28,12 +28,20 @@ for rank in range({count}):
         body(rank)
         sys.stdout.flush()
         os._exit(0)  # Gloo's threads sometimes abort a Python that is shutting down.
-sys.exit(max([abs(os.waitstatus_to_exitcode(os.wait()[1])) for _ in range({count})]))
+failed = False
+for _ in range({count}):
+    pid, status = os.wait()
+    if status != 0:
+        failed = True
+sys.exit(failed)
 """
 
 
 def ranks(count, body):
-    return [sys.executable, "-c", _RANKS.format(count=count, body=textwrap.indent(body, "    "))]
+    """Returns the command of a job whose `count` ranks each run the source text `body`."""
+    indented = textwrap.indent(body, "    ")
+    script = _RANKS.format(count=count, body=indented)
+    return [sys.executable, "-c", script]
 
 
 def environment(**extra):
@@ -42,22 +50,35 @@ def environment(**extra):
 
 @contextlib.contextmanager
 def running(command, folder, *flags):
-    options = {"cwd": folder, "env": environment(), "stderr": subprocess.DEVNULL, "start_new_session": True}
-    with psutil.Popen([FLIGHTREC, "run", *flags, "--", *command], **options) as wrapper:
+    """Runs the command under `flightrec run`, yields the wrapper's process, and ends the job afterwards."""
+    with psutil.Popen(
+        [FLIGHTREC, "run", *flags, "--", *command],
+        cwd=folder,
+        env=environment(),
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    ) as wrapper:
         try:
             yield wrapper
         finally:
             if wrapper.poll() is None:
-                os.killpg(wrapper.pid, signal.SIGTERM)  # A shell's background jobs ignore SIGINT.
+                # SIGINT would not do, because a shell's background jobs ignore it.
+                os.killpg(wrapper.pid, signal.SIGTERM)
 
 
 def daemon(wrapper, name):
-    return next(child for child in wrapper.children() if child.cmdline()[2:4] == ["flightrec", name])
+    """Returns the process of the wrapper's agent or collector."""
+    for child in wrapper.children():
+        if child.cmdline()[2:4] == ["flightrec", name]:
+            return child
+    raise LookupError(f"the wrapper has no {name}")
 
 
 def wait_for(folder, name, deadline_s=600):
-    path, give_up = Path(folder, name), time.monotonic() + deadline_s
+    """Waits until a rank has written the file, and returns its text."""
+    path = Path(folder, name)
+    deadline = time.monotonic() + deadline_s
     while not path.exists():
-        assert time.monotonic() < give_up, f"timed out waiting for {name}"
+        assert time.monotonic() < deadline, f"timed out waiting for {name}"
         time.sleep(0.05)
     return path.read_text()
