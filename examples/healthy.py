@@ -17,6 +17,8 @@ HABITS = (
     "straggler",
     "own-lines",
 )
+STEPS = 50
+STEP_OF_THE_PAUSE = 25
 
 
 def compute(seconds):
@@ -32,8 +34,32 @@ def exchange(rank):
         dist.broadcast_object_list(["settings"], src=0)
     else:
         dist.broadcast_object_list([None], src=0)
-    takes = list(range(1, size + 1))
-    dist.all_to_all_single(torch.empty(sum(takes)), torch.ones(size * (rank + 1)), takes, [rank + 1] * size)
+    output_splits = list(range(1, size + 1))
+    input_splits = [rank + 1] * size
+    received = torch.empty(sum(output_splits))
+    sent = torch.ones(sum(input_splits))
+    dist.all_to_all_single(received, sent, output_splits, input_splits)
+
+
+def act_out(habit, pause, rank, step):
+    """Does what the habit adds to one step of training."""
+    if habit == "straggler" and rank == 1:
+        time.sleep(pause / STEPS)
+    if habit == "own-lines":
+        exchange(rank)
+    if step != STEP_OF_THE_PAUSE:
+        return
+    if habit in ("computing", "standing-irecv"):
+        compute(pause)
+    if habit == "evaluation" and rank == 0:
+        compute(pause)
+    if habit == "checkpoint" and rank == 0:
+        time.sleep(pause)
+
+
+def print_weights(model):
+    total = sum(parameter.sum().item() for parameter in model.parameters())
+    print("weights:", total.hex())
 
 
 def main():
@@ -41,25 +67,30 @@ def main():
     parser.add_argument("--habit", choices=HABITS, default="plain")
     parser.add_argument("--pause", type=float, default=13, help="how long its pause lasts, in seconds")
     options = parser.parse_args()
-    habit, pause = options.habit, options.pause
     rank, _ = start()
     model, optimizer = ddp_model()
-    control = dist.irecv(torch.ones(1), 1) if (habit, rank) == ("standing-irecv", 0) else None
-    for step in range(50):
-        if step == 25 and (habit in ("computing", "standing-irecv") or (habit, rank) == ("evaluation", 0)):
-            compute(pause)
-        if step == 25 and (habit, rank) == ("checkpoint", 0):
-            time.sleep(pause)
-        if (habit, rank) == ("straggler", 1):
-            time.sleep(pause / 50)
-        if habit == "own-lines":
-            exchange(rank)
-        learn(optimizer, model(torch.randn(8, 16)).square().mean())
-    if habit == "standing-irecv" and rank < 2:
-        control.wait() if control else dist.send(torch.ones(1), 0)
+
+    # Rank 0 keeps a receive open for the whole run, and rank 1 answers it at the end.
+    keeps_a_receive_open = options.habit == "standing-irecv"
+    if keeps_a_receive_open and rank == 0:
+        open_receive = dist.irecv(torch.ones(1), src=1)
+
+    for step in range(STEPS):
+        act_out(options.habit, options.pause, rank, step)
+        loss = model(torch.randn(8, 16)).square().mean()
+        learn(optimizer, loss)
+
+    if keeps_a_receive_open and rank == 0:
+        open_receive.wait()
+    if keeps_a_receive_open and rank == 1:
+        dist.send(torch.ones(1), dst=0)
+
     if rank == 0:
-        print("weights:", sum(parameter.sum().item() for parameter in model.parameters()).hex())
-    finish(then=lambda: time.sleep(pause * ((habit, rank) == ("finishing-alone", 0))))
+        print_weights(model)
+    if options.habit == "finishing-alone" and rank == 0:
+        finish(then=lambda: time.sleep(options.pause))
+    else:
+        finish()
 
 
 main()
