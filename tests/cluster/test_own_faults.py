@@ -4,16 +4,20 @@ import json
 import sys
 
 import pytest
+from cluster_checks import analyzed, culprit_ranks, exit_statuses
 from harness import FLIGHTREC, culprits, tcp_ports, waiters
 from hosts import CRASH, HANG, STEADY, after_some_steps, torchrun_on, train
 
 
 def pair(net, lab, body, *flags, before=()):
-    """One rank on each node. The collector is on the first."""
-    script, jobs = train(lab, body), []
+    """Starts one rank on each node, with the collector on the first. `before` starts the second node's command."""
+    script = train(lab, body)
+    jobs = []
     for rank, node in enumerate(net.nodes):
         place = {"RANK": str(rank), "WORLD_SIZE": "2", "MASTER_ADDR": "n1", "MASTER_PORT": "29500"}
-        command = [*(before if rank else ()), FLIGHTREC, "run", *flags, "--", sys.executable, script]
+        command = [FLIGHTREC, "run", *flags, "--", sys.executable, script]
+        if rank == 1:
+            command = [*before, *command]
         jobs.append(node.start(lab, command, place))
         jobs[0].daemon("collector")
     for job in jobs:
@@ -27,9 +31,7 @@ def cut_the_link(net, job):
 
 
 def merged(lab):
-    result = lab.flightrec("analyze", "flightrec-out", "--json")
-    assert result.returncode == 0, result.stderr
-    return json.loads(result.stdout)
+    return analyzed(lab, "flightrec-out")
 
 
 def test_killed_daemons_are_restarted_and_find_each_other_again(net, lab):
@@ -55,11 +57,12 @@ def test_a_stopped_agent_is_no_hang_and_a_verdict_names_its_node(net, lab):
 
     first.release("now")
     verdict = first.verdict()
-    assert (verdict["cause"], verdict["culprits"]) == ("node-lost", [])
+    assert verdict["cause"] == "node-lost"
+    assert verdict["culprits"] == []
     assert verdict["missing"] == [{"host": "n2", "ranks": [1]}]
 
     agent.resume()
-    first.until(lambda: [*culprits(first.verdict())] == [1], "the verdict to be completed")
+    first.until(lambda: culprit_ranks(first.verdict()) == [1], "the verdict to be completed")
     agent.suspend()
     first.release()
     assert [first.wait(), second.wait()] == [0, 0]
@@ -75,7 +78,8 @@ def test_an_agent_that_is_cut_off_keeps_a_hang_for_analyze_to_merge(net, lab, cu
     first.until(lambda: len(list(first.out.glob("*/[ip]*-00?"))) == 2, "each node's evidence")
 
     verdict = merged(lab)
-    assert ([*culprits(verdict)], verdict["missing"]) == ([culprit], [])
+    assert culprit_ranks(verdict) == [culprit]
+    assert verdict["missing"] == []
     assert waiters(verdict) == {("all_reduce", 1 - culprit)}
     first.release()
     assert [first.wait(), second.wait()] == [0, 0]
@@ -88,7 +92,9 @@ def test_an_agent_that_is_cut_off_keeps_a_crash(net, lab):
 
     assert [first.wait(), second.wait()] == [1, 139]
     assert "flightrec: CRASH. Rank 1" in second.stderr
-    assert all(not json.loads((i / "verdict.json").read_text())["culprits"] for i in first.incidents())
+    for incident in first.incidents():
+        verdict = json.loads((incident / "verdict.json").read_text())
+        assert not verdict["culprits"]
     assert culprits(merged(lab)) == {1: lab.line("the fault")}
 
 
@@ -105,7 +111,8 @@ def test_a_lost_node_is_reported_as_such(net, lab, lost):
     jobs[1 - lost].until(lambda: list(jobs[0].out.glob("*/*/verdict.json")), "the evidence")
 
     verdict = merged(lab)
-    assert (verdict["cause"], verdict["culprits"]) == ("node-lost", [])
+    assert verdict["cause"] == "node-lost"
+    assert verdict["culprits"] == []
     assert verdict["missing"] == [{"host": f"n{lost + 1}", "ranks": [lost]}]
 
 
@@ -127,9 +134,9 @@ def test_a_skewed_clock_does_not_reorder_faults(net, lab, skew):
     jobs = pair(net, lab, body, "--timeout", "600", before=[*shifted, *wall])
     jobs[0].release("crash")
 
-    assert [job.wait() for job in jobs] == [1, 1]
+    assert exit_statuses(jobs) == [1, 1]
     assert jobs[0].verdict()["fault"]["exception"] == "ValueError"
-    assert [*culprits(jobs[0].verdict())] == [int(seconds > 0)]
+    assert culprit_ranks(jobs[0].verdict()) == [int(seconds > 0)]
 
 
 def test_with_the_disk_full_the_verdict_is_still_printed_on_every_node(net, lab):
@@ -138,14 +145,16 @@ def test_with_the_disk_full_the_verdict_is_still_printed_on_every_node(net, lab)
         node.sh(
             f"cd {lab.folder}; mount -t tmpfs -o size=4k tmpfs flightrec-out; head -c 4096 /dev/zero >flightrec-out/x"
         )
-    script, flags = train(lab, HANG.format(rank=1)), ("--timeout", "2", "--collector", "n1:7000")
-    jobs = [n.run(lab, torchrun_on(i, script), *flags, env={"FLIGHTREC_SECRET": "s"}) for i, n in enumerate(net.nodes)]
+    script = train(lab, HANG.format(rank=1))
+    flags = ("--timeout", "2", "--collector", "n1:7000")
+    secret = {"FLIGHTREC_SECRET": "s"}
+    jobs = [node.run(lab, torchrun_on(n, script), *flags, env=secret) for n, node in enumerate(net.nodes)]
 
     for job in jobs:
         job.prints("flightrec: HANG. Rank 1")
     jobs[0].release()
 
-    assert [job.wait() for job in jobs] == [0, 0]
+    assert exit_statuses(jobs) == [0, 0]
     assert "No space left on device" in jobs[0].stderr
 
 
@@ -160,4 +169,4 @@ def test_with_the_disk_full_and_no_other_way_to_meet_the_job_still_runs(net, lab
         job.prints("this one is recorded by itself")
     jobs[0].release()
 
-    assert [job.wait() for job in jobs] == [0, 0]
+    assert exit_statuses(jobs) == [0, 0]

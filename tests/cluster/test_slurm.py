@@ -3,6 +3,7 @@ import os
 import sys
 
 import pytest
+from cluster_checks import analyzed, culprit_hosts, culprit_ranks
 from harness import BIN, EXAMPLES, FLIGHTREC, culprits, wait_until, waiters
 from hosts import CRASH, HANG, STEADY, after_some_steps, train
 
@@ -13,16 +14,23 @@ FORMS = ("outside", "each-rank", "each-node")
 
 def command(form, script, *options, tasks=2):
     srun = ["srun", "--nodes=2", f"--ntasks={tasks}", *options]
-    return {
+    commands = {
         "outside": [*RUN, *srun, sys.executable, script],
         "each-rank": [*srun, *RUN, sys.executable, script],
         "each-node": [*srun, *RUN, *TORCHRUN, script],
-    }[form]
+    }
+    return commands[form]
 
 
 def ended(job):
+    """Waits until the job and every process of it have ended, and returns its status."""
+
+    def what_is_left():
+        commands = [process.cmdline() for process in job.processes()]
+        return f"these to end: {commands}"
+
     status = job.wait()
-    wait_until(lambda: not job.processes(), lambda: f"these to end: {[p.cmdline() for p in job.processes()]}", 30)
+    wait_until(lambda: not job.processes(), what_is_left, 30)
     return status
 
 
@@ -34,9 +42,11 @@ def test_a_hang_gives_one_agent_a_node_one_collector_and_one_incident(net, slurm
     job.prints("flightrec: HANG")
 
     verdict = job.verdict()
-    assert [(culprit["rank"], culprit["host"]) for culprit in verdict["culprits"]] == [(tasks - 1, "n2")]
+    assert culprit_hosts(verdict) == [(tasks - 1, "n2")]
     assert waiters(verdict) == {("all_reduce", *range(tasks - 1))}
-    assert [sum(map(node.has, job.daemons("agent"))) for node in net.nodes] == [1, 1]
+    for node in net.nodes:
+        agents = [agent for agent in job.daemons("agent") if node.has(agent)]
+        assert len(agents) == 1
     assert len(job.daemons("collector")) == len(job.incidents()) == 1
     assert job.stderr.count(f"recording {tasks} of {tasks} ranks") == job.stderr.count("flightrec: HANG") == 1
 
@@ -51,7 +61,7 @@ def test_a_scripts_own_num_nodes_does_not_split_the_job(net, slurm, lab):
     job.prints("fault fired")
     job.prints("flightrec: HANG")
 
-    assert [(culprit["rank"], culprit["host"]) for culprit in job.verdict()["culprits"]] == [(1, "n2")]
+    assert culprit_hosts(job.verdict()) == [(1, "n2")]
     assert len(job.daemons("collector")) == len(job.incidents()) == 1
 
     job.release()
@@ -67,10 +77,11 @@ def test_a_crash_survives_kill_on_bad_exit(net, slurm, lab, form):
     (incident,) = job.incidents()
     verdict = job.verdict()
     assert "fault fired" in job.stdout
-    assert (verdict["kind"], culprits(verdict)) == ("crash", {1: lab.line("the fault")})
+    assert verdict["kind"] == "crash"
+    assert culprits(verdict) == {1: lab.line("the fault")}
     assert waiters(verdict) == {("all_reduce", 0)}
     assert "flightrec: CRASH" in job.stderr
-    assert json.loads(lab.flightrec("analyze", incident, "--json").stdout) == verdict
+    assert analyzed(lab, incident) == verdict
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -83,7 +94,8 @@ def test_scancel_of_a_stuck_job_leaves_the_hang(net, slurm, lab, form):
     assert ended(job) != 0
 
     assert len(job.incidents()) == 1
-    assert (job.verdict()["kind"], *culprits(job.verdict())) == ("hang", 1)
+    assert job.verdict()["kind"] == "hang"
+    assert culprit_ranks(job.verdict()) == [1]
 
 
 def test_the_time_limit_of_a_batch_job_that_was_progressing_is_no_hang(net, slurm, lab):
@@ -98,7 +110,8 @@ def test_the_time_limit_of_a_batch_job_that_was_progressing_is_no_hang(net, slur
     slurm.wait_until_idle()
 
     assert len(job.incidents()) == 1
-    assert (job.verdict()["kind"], job.verdict()["culprits"]) == ("stopped", [])
+    assert job.verdict()["kind"] == "stopped"
+    assert job.verdict()["culprits"] == []
 
 
 def test_a_stuck_batch_job_with_the_wrapper_in_its_script_keeps_its_hang_at_the_time_limit(net, slurm, lab):
@@ -111,8 +124,9 @@ def test_a_stuck_batch_job_with_the_wrapper_in_its_script_keeps_its_hang_at_the_
     job.until(lambda: "DUE TO TIME LIMIT" in (lab.folder / "log").read_text(), "the time limit")
     slurm.wait_until_idle()
 
-    verdict = json.loads(lab.flightrec("analyze", job.out, "--json").stdout)
-    assert (verdict["kind"], *culprits(verdict)) == ("hang", 1)
+    verdict = analyzed(lab, job.out)
+    assert verdict["kind"] == "hang"
+    assert culprit_ranks(verdict) == [1]
 
 
 @pytest.mark.parametrize("form", FORMS[:2])
@@ -124,7 +138,7 @@ def test_collect_works_from_the_login_side(net, slurm, lab, form):
     result = net.login.flightrec(lab, "collect", "--json")
 
     assert result.returncode == 0, result.stderr
-    assert [(c["rank"], c["host"]) for c in json.loads(result.stdout)["culprits"]] == [(1, "n2")]
+    assert culprit_hosts(json.loads(result.stdout)) == [(1, "n2")]
     assert len(job.incidents()) == 1
 
 
@@ -150,8 +164,8 @@ def test_a_job_that_is_stuck_already_is_collected_by_srun_and_merged(net, slurm,
     srun = ["srun", f"--jobid={slurm.job_id()}", "--overlap", "--nodes=2", "--ntasks=2", "sh", "-c", each]
     assert slurm.start(lab, srun).wait() == 0
 
-    verdict = json.loads(lab.flightrec("analyze", job.out, "--json").stdout)
-    assert [(culprit["rank"], culprit["host"]) for culprit in verdict["culprits"]] == [(2, "n2")]
+    verdict = analyzed(lab, job.out)
+    assert culprit_hosts(verdict) == [(2, "n2")]
     assert waiters(verdict) == {("all_reduce", 0, 1)}
 
 
@@ -165,7 +179,8 @@ def test_a_nodes_last_task_that_is_killed_takes_its_agent_along_and_is_still_nam
     assert ended(job) != 0
     assert "is lost" not in job.stderr
     # Slurm's SIGTERM may end the others before they notice, and then nothing shows who went first.
-    assert [*culprits(job.verdict())] in ([[2], []] if options else [[2]])
+    right_answers = [[2], []] if options else [[2]]
+    assert culprit_ranks(job.verdict()) in right_answers
 
 
 def test_a_later_step_is_judged_without_the_nodes_of_an_earlier_one(net, slurm, lab):
@@ -178,5 +193,6 @@ def test_a_later_step_is_judged_without_the_nodes_of_an_earlier_one(net, slurm, 
 
     assert job.wait() == 124
     assert len(job.incidents()) == 1
-    assert ([*culprits(job.verdict())], job.verdict()["missing"]) == ([1], [])
+    assert culprit_ranks(job.verdict()) == [1]
+    assert job.verdict()["missing"] == []
     assert "warning" not in job.stderr
