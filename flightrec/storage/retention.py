@@ -1,7 +1,9 @@
-"""How much one run of a job may store. It never touches what another run has left in the same folder.
+"""Limits how much one run of a job stores. It never touches what another run has left in the same folder.
 
-Past a cap an incident becomes `summary-NNN`, which keeps its verdict and its text report. The first incident with a
-fault explains the rest, so that stays whole, as do the very first and the newest.
+Past a limit, an incident becomes `summary-NNN`, which keeps only its verdict and its text report. Three incidents
+always stay whole: the very first, the newest, and the first with a fault, which explains the rest.
+
+The caller says whether an incident is a fault. Nothing here opens an incident's files.
 """
 
 import contextlib
@@ -9,70 +11,93 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from flightrec.storage.incident import REPORT, VERDICT, is_its_file
+from flightrec.storage.file_format import REPORT, VERDICT, is_its_file
+from flightrec.storage.folder_names import pause_path, summary_path
+
+_KEPT_IN_A_SUMMARY = (VERDICT, REPORT)
 
 
 def size_of(folder: Path) -> int:
-    with contextlib.suppress(OSError):
+    """Returns the bytes in a folder's files, or 0 if it cannot be read."""
+    try:
         return sum(file.stat().st_size for file in folder.iterdir())
-    return 0
+    except OSError:
+        return 0
 
 
 @dataclass(eq=False)
-class _Stored:
+class _StoredIncident:
     folder: Path
     is_a_fault: bool
     size: int = 0
 
-    def look_again(self) -> None:
-        """It may have grown, or have turned out to be a pause."""
-        pause = self.folder.with_name(self.folder.name.replace("incident", "pause"))
+    def refresh(self) -> None:
+        """Looks at the folder again, because it may have grown, or have turned out to be a pause."""
+        pause = pause_path(self.folder)
         if not self.folder.exists() and pause.exists():
-            self.folder, self.is_a_fault = pause, False
+            self.folder = pause
+            self.is_a_fault = False
+        self.size = size_of(self.folder)
+
+    def reduce_to_summary(self) -> None:
+        # The folder is renamed first, so that nobody finds half of an incident.
+        self.folder = self.folder.rename(summary_path(self.folder))
+        for file in self.folder.iterdir():
+            if is_its_file(file) and file.name not in _KEPT_IN_A_SUMMARY:
+                file.unlink()
         self.size = size_of(self.folder)
 
 
 class Retention:
-    def __init__(self, most: int, most_bytes: int) -> None:
-        self._most = most
+    """Keeps the incidents of one run within a number and a size."""
+
+    def __init__(self, most_incidents: int, most_bytes: int) -> None:
+        self._most_incidents = most_incidents
         self._most_bytes = most_bytes
-        self._whole: list[_Stored] = []  # Oldest first, as are the summaries.
-        self._summaries: list[_Stored] = []
+        # Both lists have the oldest first.
+        self._whole: list[_StoredIncident] = []
+        self._summaries: list[_StoredIncident] = []
 
     def add(self, folder: Path, *, is_a_fault: bool) -> list[Path]:
-        """Takes in the newest incident, and makes room. Returns the summaries that others have become."""
-        self._whole.append(_Stored(folder, is_a_fault))
-        for stored in self._whole:
-            stored.look_again()
-        faults = [stored for stored in self._whole if stored.is_a_fault]
-        kept = [self._whole[0], self._whole[-1], *faults[:1]]
-        self._drop_harmless_summaries()
-        summaries = []
-        for stored in sorted(self._whole, key=lambda stored: stored.is_a_fault):
-            if stored not in kept and (len(self._whole) > self._most or self._is_too_large()):
-                with contextlib.suppress(OSError):
-                    summaries.append(self._summarise(stored))
-        return summaries
+        """Takes in the newest incident and makes room for it. Returns the summaries that older ones have become."""
+        self._whole.append(_StoredIncident(folder, is_a_fault))
+        for incident in self._whole:
+            incident.refresh()
+        self._remove_harmless_summaries()
 
-    def _is_too_large(self) -> bool:
-        return sum(stored.size for stored in (*self._whole, *self._summaries)) > self._most_bytes
+        new_summaries = []
+        for incident in self._expendable_incidents():
+            if not self._is_over_a_limit():
+                break
+            self._whole.remove(incident)
+            with contextlib.suppress(OSError):
+                incident.reduce_to_summary()
+                self._summaries.append(incident)
+                new_summaries.append(incident.folder)
+        return new_summaries
 
-    def _summarise(self, stored: _Stored) -> Path:
-        self._whole.remove(stored)
-        number = stored.folder.name.rpartition("-")[2]
-        # Renamed first, so that nobody finds half of an incident.
-        stored.folder = stored.folder.rename(stored.folder.with_name(f"summary-{number}"))
-        for file in stored.folder.iterdir():
-            if is_its_file(file) and file.name not in (VERDICT, REPORT):
-                file.unlink()
-        stored.size = size_of(stored.folder)
-        self._summaries.append(stored)
-        return stored.folder
+    def _expendable_incidents(self) -> list[_StoredIncident]:
+        """Returns the incidents that may become summaries, in the order in which they should."""
+        older = self._whole[:-1]
+        harmless = [incident for incident in older[1:] if not incident.is_a_fault]
+        faults = [incident for incident in older if incident.is_a_fault]
+        return harmless + faults[1:]
 
-    def _drop_harmless_summaries(self) -> None:
-        """Only for size, and only those of a healthy job or a pause: a job may ask for a capture at every step."""
-        for stored in [stored for stored in self._summaries if not stored.is_a_fault]:
+    def _remove_harmless_summaries(self) -> None:
+        """Removes summaries of a healthy job or of a pause, for as long as the run stores too many bytes.
+
+        A job may ask for a capture at every step, so even its summaries can fill a disk.
+        """
+        harmless = [summary for summary in self._summaries if not summary.is_a_fault]
+        for summary in harmless:
             if not self._is_too_large():
                 return
-            shutil.rmtree(stored.folder, ignore_errors=True)
-            self._summaries.remove(stored)
+            shutil.rmtree(summary.folder, ignore_errors=True)
+            self._summaries.remove(summary)
+
+    def _is_over_a_limit(self) -> bool:
+        return len(self._whole) > self._most_incidents or self._is_too_large()
+
+    def _is_too_large(self) -> bool:
+        everything = self._whole + self._summaries
+        return sum(stored.size for stored in everything) > self._most_bytes

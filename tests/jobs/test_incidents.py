@@ -12,14 +12,13 @@ from harness import FIXTURES, assert_refused
 from hypothesis import given
 from hypothesis import strategies as st
 
+from flightrec import storage, transport
 from flightrec.analysis.pipeline import analyze
 from flightrec.evidence.records import Frame
 from flightrec.reports.lines import show
 from flightrec.reports.terminal import summary
 from flightrec.reports.text import full_report
 from flightrec.runtime.folder import Job
-from flightrec.storage import incident as incident_module
-from flightrec.transport import messages
 
 WORLD = group(range(4))
 
@@ -29,9 +28,9 @@ def hang(frames=None):
 
 
 def store(folder):
-    return incident_module.create(
+    return storage.create(
         folder,
-        incident_module.Incident("job", "confirmed", (hang(),)),
+        storage.Incident("job", "confirmed", (hang(),)),
         analyze(hang(), "confirmed"),
         {"report.txt": ""},
     )
@@ -104,10 +103,10 @@ def test_a_manifest_cannot_point_outside_its_folder(lab, incident):
 
 
 def test_numbers_go_on_past_pauses(tmp_path):
-    incident_module.demote(store(tmp_path))
+    storage.demote(store(tmp_path))
 
     assert store(tmp_path).name == "incident-002"
-    assert incident_module.load(tmp_path / "pause-001").latest() == hang()
+    assert storage.load(tmp_path / "pause-001").latest() == hang()
 
 
 @pytest.mark.parametrize("failing_write", range(4))
@@ -166,6 +165,8 @@ def test_many_different_laggards_still_fit_a_screen():
 
 @given(st.binary(max_size=64), st.integers(0, 400))
 def test_a_mangled_message_is_dropped_or_valid(noise, position):
-    frame = messages.encode(messages.Heartbeat("id", "node", Job("job", b"/", None, "report", 1), hang().processes[:1]))
+    frame = transport.encode(
+        transport.Heartbeat("id", "node", Job("job", b"/", None, "report", 1), hang().processes[:1])
+    )
 
-    assert isinstance(messages.decode(frame[:position] + noise + frame[position:]), messages.Heartbeat | None)
+    assert isinstance(transport.decode(frame[:position] + noise + frame[position:]), transport.Heartbeat | None)

@@ -1,0 +1,91 @@
+"""The names of the folders in a job's folder, and the renames that take one from state to state.
+
+    .draft-*        is still being written
+    .unanalysed-*   holds evidence that has no verdict yet
+    incident-NNN    is a whole incident
+    pause-NNN       was a provisional incident, and then the job moved on
+    summary-NNN     has lost its evidence to the limits on storage
+    part-NNN        is what one node saved by itself when it was cut off
+
+A folder keeps its number when it is renamed. Parts are numbered separately from the rest.
+"""
+
+import errno
+import os
+import re
+from pathlib import Path
+from typing import Literal
+
+from flightrec.storage.file_format import is_its_file
+
+Kind = Literal["incident", "pause", "part"]
+
+# These two are how the names start.
+DRAFT = ".draft-"
+UNANALYSED = ".unanalysed-"
+
+_NUMBERED_NAME = re.compile(r"(?P<kind>incident|pause|part|summary)-(?P<number>\d+)")
+
+
+def numbered(job_folder: Path, kind: Kind) -> list[Path]:
+    """Returns the job's folders of one kind, oldest first."""
+    folders = []
+    for path in job_folder.glob(f"{kind}-*"):
+        if _NUMBERED_NAME.fullmatch(path.name) and path.is_dir():
+            folders.append(path)
+    # The length comes first, so that 1000 sorts after 999.
+    return sorted(folders, key=lambda path: (len(path.name), path.name))
+
+
+def is_one(folder: Path) -> bool:
+    """Returns whether a folder is an incident, or was one before it was damaged."""
+    if _NUMBERED_NAME.fullmatch(folder.name):
+        return True
+    return any(is_its_file(path) for path in folder.glob("*.json"))
+
+
+def is_summary(folder: Path) -> bool:
+    return folder.name.startswith("summary-")
+
+
+def publish(draft: Path, job_folder: Path, kind: Kind = "incident") -> Path:
+    """Renames a draft to the next free number in the job's folder, and returns its new path."""
+    number = _highest_number(job_folder, kind)
+    while True:
+        number += 1
+        try:
+            return draft.rename(job_folder / f"{kind}-{number:03}")
+        except OSError as error:
+            taken_by_another_writer = error.errno in (errno.ENOTEMPTY, errno.EEXIST)
+            if not taken_by_another_writer:
+                raise
+
+
+def _highest_number(job_folder: Path, kind: Kind) -> int:
+    """Returns the highest number in use in the series that folders of this kind belong to, or 0."""
+    wants_parts = kind == "part"
+    highest = 0
+    for name in os.listdir(job_folder):
+        match = _NUMBERED_NAME.fullmatch(name)
+        if match is None:
+            continue
+        is_part = match["kind"] == "part"
+        if is_part == wants_parts:
+            highest = max(highest, int(match["number"]))
+    return highest
+
+
+def demote(folder: Path) -> Path:
+    """Renames `incident-NNN` to `pause-NNN`, and returns the new path."""
+    return folder.rename(pause_path(folder))
+
+
+def pause_path(folder: Path) -> Path:
+    """Returns the path that an incident has once it has turned out to be a pause."""
+    return folder.with_name(folder.name.replace("incident", "pause"))
+
+
+def summary_path(folder: Path) -> Path:
+    """Returns the path that a numbered folder has once its evidence has been removed."""
+    _, _, number = folder.name.rpartition("-")
+    return folder.with_name(f"summary-{number}")

@@ -1,0 +1,112 @@
+"""Reads an incident's folder. Nothing here changes it, and every way to fail is one clear InputError."""
+
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from flightrec.evidence.errors import InputError
+from flightrec.evidence.records import Capture
+from flightrec.evidence.verdict import SCHEMA
+from flightrec.storage.file_format import (
+    FORMAT,
+    MANIFEST,
+    PAGE,
+    REPORT,
+    VERDICT,
+    EvidenceFile,
+    Manifest,
+    Versioned,
+    is_evidence_name,
+)
+from flightrec.storage.folder_names import is_summary
+from flightrec.storage.incident import Incident, Part
+
+_Content = TypeVar("_Content", bound=Versioned)
+
+_DECODING_ERRORS = (ValueError, msgspec.MsgspecError, RecursionError)
+
+
+class _VerdictVersion(msgspec.Struct):
+    """The one field that a verdict.json of every schema has."""
+
+    schema: int
+
+
+def load(folder: Path) -> Incident:
+    """Returns the incident in a folder. Raises InputError if it is damaged, or too new to read."""
+    if is_summary(folder) and not (folder / MANIFEST).exists():
+        raise InputError(
+            f"{folder} cannot be analysed again: its evidence was removed to stay within --max-incidents and"
+            f" --max-size. Read its {REPORT} or {VERDICT}."
+        )
+
+    manifest = read_manifest(folder)
+    _refuse_newer_verdict(folder)
+    for name in manifest.evidence:
+        if not is_evidence_name(name):
+            raise _damaged_error(folder, f"{MANIFEST} lists a file that is not evidence")
+
+    parts = tuple(_read_part(folder, name) for name in manifest.evidence)
+    if not any(isinstance(part, Capture) for part in parts):
+        raise _damaged_error(folder, "it holds no capture")
+    return Incident(manifest.job, manifest.state, parts)
+
+
+def read_manifest(folder: Path) -> Manifest:
+    return _read_file(folder, MANIFEST, Manifest)
+
+
+def report_in(folder: Path | None) -> Path | None:
+    """Returns the best report in an incident's folder, or the folder itself if the disk had no room for one."""
+    if folder is None:
+        return None
+    for name in (PAGE, REPORT):
+        report = folder / name
+        if report.exists():
+            return report
+    return folder
+
+
+def _read_part(folder: Path, name: str) -> Part:
+    evidence_file = _read_file(folder, name, EvidenceFile)
+    try:
+        return evidence_file.unpacked_part()
+    except ValueError as error:
+        raise _damaged_error(folder, f"{name} cannot be read ({error})") from None
+
+
+def _read_file(folder: Path, name: str, content_type: type[_Content]) -> _Content:
+    path = folder / name
+    try:
+        content = path.read_bytes()
+        # The version is read first, because a newer file may have any shape.
+        version = msgspec.json.decode(content, type=Versioned).format
+        if version > FORMAT:
+            raise _too_new_error(folder, f"format {version}; this one reads up to {FORMAT}")
+        return msgspec.json.decode(content, type=content_type)
+    except FileNotFoundError:
+        raise _damaged_error(folder, f"{name} is missing") from None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}.") from None
+    except _DECODING_ERRORS as error:
+        raise _damaged_error(folder, f"{name} cannot be read ({error})") from None
+
+
+def _refuse_newer_verdict(folder: Path) -> None:
+    try:
+        content = (folder / VERDICT).read_bytes()
+        stored = msgspec.json.decode(content, type=_VerdictVersion)
+    except (OSError, *_DECODING_ERRORS):
+        # The verdict is worked out again from the evidence, so a missing or damaged one costs nothing.
+        return
+    if stored.schema > SCHEMA:
+        raise _too_new_error(folder, f"verdict schema {stored.schema}; this one knows up to {SCHEMA}")
+
+
+def _too_new_error(folder: Path, versions: str) -> InputError:
+    return InputError(f"{folder} was written by a newer flightrec ({versions}). Upgrade flightrec to read it.")
+
+
+def _damaged_error(folder: Path, damage: str) -> InputError:
+    return InputError(f"the incident {folder} is damaged: {damage}. Copy the whole folder again from its source.")
