@@ -12,18 +12,16 @@ import zmq
 
 from flightrec.evidence.packing import pack
 from flightrec.runtime.folder import Job
+from flightrec.transport.encoding import Shipment, decode, encode
 from flightrec.transport.keys import keys_of
 from flightrec.transport.messages import (
     CollectorHeartbeat,
     Heartbeat,
     NodeCapture,
     NodeSupplement,
-    Shipment,
     Supplement,
     TakeCapture,
     TakeSupplement,
-    decode,
-    encode,
 )
 
 SECRET = "0123456789abcdef" * 4

@@ -1,11 +1,11 @@
 """How agents, the collector and commands find each other and talk."""
 
 from flightrec.transport.addresses import first_to_answer, is_loopback, own_addresses, resolved, where_to_listen
+from flightrec.transport.encoding import MAX_MESSAGE_BYTES, decode, encode
 from flightrec.transport.keys import Keys, keys_of
 from flightrec.transport.link import Client, Server, tcp_address
 from flightrec.transport.messages import (
     GRACE_S,
-    MAX_MESSAGE_BYTES,
     CaptureWanted,
     Collect,
     Collected,
@@ -29,8 +29,6 @@ from flightrec.transport.messages import (
     TakeCapture,
     TakeSupplement,
     Tell,
-    decode,
-    encode,
 )
 from flightrec.transport.rendezvous import NAME, STANDBY, CollectorClaim, Rendezvous
 

@@ -1,4 +1,4 @@
-"""The two ends of the ZeroMQ link. No call here blocks, except to wait for as long as it was told.
+"""The two ends of the ZeroMQ link. No call here blocks, except to wait for as long as it was told to.
 
 On one node the link is a Unix socket in a private folder. Over TCP it is always CURVE, with keys from the job's secret.
 """
@@ -13,183 +13,268 @@ from typing import Any
 import zmq
 from zmq.utils.monitor import recv_monitor_message
 
+from flightrec.transport.addresses import is_ipv6
+from flightrec.transport.encoding import MAX_MESSAGE_BYTES, Decoder, encode
 from flightrec.transport.keys import Keys
-from flightrec.transport.messages import MAX_MESSAGE_BYTES, Decoder, Message, encode
+from flightrec.transport.messages import Message
 
-_QUEUED_MESSAGES = 256
+_MOST_QUEUED_MESSAGES = 256
 _LINGER_MS = 500
-_MOST_AT_ONCE = 4096  # A flood must not starve the caller's timers.
-_AT_ONCE, _AT_ONCE_AND_MORE = int(zmq.NOBLOCK), int(zmq.NOBLOCK | zmq.SNDMORE)  # pyzmq's enums cost more than a send.
+_AUTHENTICATION_DOMAIN = "flightrec"
+
+# One call takes in no more than this from a socket, so that a flood cannot starve the caller's timers.
+_MOST_MESSAGES_AT_ONCE = 4096
+
+# The first and the longest wait before a client connects again. libzmq adds the jitter.
+_LOCAL_RECONNECT_MS = (25, 250)
+_TCP_RECONNECT_MS = (250, 2000)
+
+# These are plain integers because using one of pyzmq's enums costs more than a send.
+_NO_WAIT = int(zmq.NOBLOCK)
+_NO_WAIT_AND_MORE_FRAMES = int(zmq.NOBLOCK | zmq.SNDMORE)
 _READABLE = int(zmq.POLLIN)
-# A peer that hangs up before it is judged is not counted: a port probe says nothing about anyone's secret.
-_REFUSALS = zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_AUTH
+
+# A peer that hangs up before it is judged is left out, because a port probe says nothing about anyone's secret.
+_REFUSAL_EVENTS = zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_AUTH
 
 
 def tcp_address(host: str, port: int) -> str:
-    return f"tcp://[{host}]:{port}" if ":" in host else f"tcp://{host}:{port}"
+    """Returns ZeroMQ's name for a TCP endpoint."""
+    if is_ipv6(host):
+        return f"tcp://[{host}]:{port}"
+    return f"tcp://{host}:{port}"
 
 
-class _End:
+class _Endpoint:
+    """What a server and a client have in common: their sockets, and the decoding of what arrives on them."""
+
     def __init__(self) -> None:
         self._context = zmq.Context()
         self._sockets: list[zmq.Socket[bytes]] = []
         self._decoder = Decoder()
-        self.dropped = 0  # Messages that were too large, or not valid.
+        self.dropped = 0  # The number of messages that were too large, or not valid.
 
-    def wait(self, seconds: float, *others: int) -> bool:
-        """Until there is something to read, or the time is up. Returns whether one of the `others` has anything."""
-        poll: Any = zmq.zmq_poll  # Its annotations leave descriptors out.
-        ready = poll([(source, _READABLE) for source in (*self._sockets, *others)], max(0, round(seconds * 1000)))
-        return any(source in others for source, _ in ready)
+    def wait(self, seconds: float, *descriptors: int) -> bool:
+        """Waits until a socket or one of the descriptors can be read, or the time is up.
+
+        Returns whether one of the descriptors can be read.
+        """
+        poll: Any = zmq.zmq_poll  # Its annotations leave out that it takes descriptors too.
+        watched = [(source, _READABLE) for source in (*self._sockets, *descriptors)]
+        timeout_ms = max(0, round(seconds * 1000))
+        ready = poll(watched, timeout_ms)
+        return any(source in descriptors for source, _ in ready)
 
     def close(self, *, flush: bool = True) -> None:
-        self._context.destroy(linger=_LINGER_MS if flush else 0)
+        """Closes every socket. With `flush`, what is still queued gets a moment to go out."""
+        linger_ms = _LINGER_MS if flush else 0
+        self._context.destroy(linger=linger_ms)
 
-    def _socket(self, kind: int) -> "zmq.Socket[bytes]":
-        made = self._context.socket(kind)
-        made.maxmsgsize = 2 * MAX_MESSAGE_BYTES  # Past this, libzmq hangs up without a word.
-        if kind == zmq.ROUTER:
-            made.router_mandatory = True
-        made.sndhwm = made.rcvhwm = _QUEUED_MESSAGES
-        return made
+    def _new_socket(self, socket_type: int) -> "zmq.Socket[bytes]":
+        link = self._context.socket(socket_type)
+        # Past this size libzmq hangs up and tells nobody, so it is above the size that we drop and count.
+        link.maxmsgsize = 2 * MAX_MESSAGE_BYTES
+        if socket_type == zmq.ROUTER:
+            # Sending to a peer that has gone then raises, which is how the server learns of it.
+            link.router_mandatory = True
+        link.sndhwm = _MOST_QUEUED_MESSAGES
+        link.rcvhwm = _MOST_QUEUED_MESSAGES
+        return link
 
-    def _valid(self, frames: list[bytes]) -> Message | None:
-        message = self._decoder.decode(frames[0]) if len(frames) == 1 else None
-        self.dropped += message is None
+    def _decode_or_drop(self, frames: list[bytes]) -> Message | None:
+        """Returns the message in the frames. If they are not one valid message, counts it and returns None."""
+        message = None
+        if len(frames) == 1:
+            message = self._decoder.decode(frames[0])
+        if message is None:
+            self.dropped += 1
         return message
 
 
-def _send(link: "zmq.Socket[bytes]", *frames: bytes) -> None:
-    # A peer that does not read loses messages. Whoever awaits one has a deadline.
-    try:
-        for frame in frames[:-1]:
-            link.send(frame, _AT_ONCE_AND_MORE)
-        link.send(frames[-1], _AT_ONCE)
-    except zmq.Again:
-        pass
+class Server(_Endpoint):
+    """The collector's end.
 
-
-def _arrivals(link: "zmq.Socket[bytes]") -> Iterator[list[bytes]]:
-    for _ in range(_MOST_AT_ONCE):
-        try:
-            frames = [link.recv(_AT_ONCE, copy=False)]
-        except zmq.Again:
-            return
-        while frames[-1].more:
-            frames.append(link.recv(_AT_ONCE, copy=False))
-        yield [frame.bytes for frame in frames]
-
-
-class Server(_End):
-    """The collector's end. A peer is known by the socket that it came in at, and its id there."""
+    A peer is named by one byte for the socket that it came in at, followed by ZeroMQ's id for it on that socket.
+    """
 
     def __init__(self, address: str | None) -> None:
+        """Binds the Unix socket at `address`, if there is one. `listen` adds TCP."""
         super().__init__()
         self._authenticator: Any = None
-        self._monitor: zmq.Socket[bytes] | None = None
-        self.refused = 0  # Handshakes with no key, or a wrong one.
+        self._refusal_monitor: zmq.Socket[bytes] | None = None
+        self.refused = 0  # The number of handshakes with no key, or with a wrong one.
         self.port = 0
         self.hung_up: set[bytes] = set()  # Peers whose connections were found closed. A cut link stays open.
         if address is not None:
-            self._sockets.append(self._socket(zmq.ROUTER))
-            self._sockets[0].bind(address)
+            local_socket = self._new_socket(zmq.ROUTER)
+            self._sockets.append(local_socket)
+            local_socket.bind(address)
 
     def bind_again(self, address: str) -> None:
-        """For a Unix socket whose file has been removed. Its connections stay."""
+        """Makes the Unix socket's file again after it has been removed. The socket's connections stay."""
+        local_socket = self._sockets[0]
         with contextlib.suppress(zmq.ZMQError):
-            self._sockets[0].bind(address)
+            local_socket.bind(address)
 
     def listen(self, host: str, port: int, keys: Keys) -> None:
-        """Opens the TCP side. An empty host is every interface, and port 0 is any."""
-        self._authenticate(keys)
+        """Opens the TCP side, or raises OSError. An empty host is every interface, and port 0 is any free port."""
+        self._admit_only_clients_with(keys)
         _raise_descriptor_limit()
-        link = self._socket(zmq.ROUTER)
-        link.curve_secretkey, link.curve_server, link.zap_domain = keys.server_secret, True, b"flightrec"
-        link.ipv6 = ":" in host or (not host and socket.has_dualstack_ipv6())
-        link.backlog = socket.SOMAXCONN
-        link.tcp_keepalive = 1
-        monitor = link.get_monitor_socket(_REFUSALS)
+        tcp_socket = self._new_tcp_socket(host, keys)
+        monitor = tcp_socket.get_monitor_socket(_REFUSAL_EVENTS)
         try:
-            link.bind(tcp_address(host or "*", port))
+            tcp_socket.bind(tcp_address(host or "*", port))
         except zmq.ZMQError as error:
-            link.disable_monitor()
-            for each in (monitor, link):
-                each.close(0)
-            raise OSError(error.errno or errno.EINVAL, zmq.strerror(error.errno or errno.EINVAL)) from None
-        self._sockets.append(link)
-        self._monitor, self.port = monitor, int(link.getsockopt_string(zmq.LAST_ENDPOINT).rpartition(":")[2])
+            tcp_socket.disable_monitor()
+            monitor.close(linger=0)
+            tcp_socket.close(linger=0)
+            error_number = error.errno or errno.EINVAL
+            raise OSError(error_number, zmq.strerror(error_number)) from None
+
+        self._sockets.append(tcp_socket)
+        self._refusal_monitor = monitor
+        self.port = _bound_port(tcp_socket)
 
     def send(self, peer: bytes, message: Message) -> None:
         self.send_to_all([peer], message)
 
     def send_to_all(self, peers: Iterable[bytes], message: Message) -> None:
+        """Sends a message to each peer, and adds those that have gone to `hung_up`."""
         frame = encode(message)
         for peer in peers:
+            socket_index = peer[0]
+            routing_id = peer[1:]
             try:
-                _send(self._sockets[peer[0]], peer[1:], frame)
+                _send_or_lose(self._sockets[socket_index], routing_id, frame)
             except zmq.ZMQError:
                 self.hung_up.add(peer)
 
     def received(self) -> Iterator[tuple[bytes, Message]]:
-        while self._monitor is not None and self._monitor.poll(0):
-            recv_monitor_message(self._monitor)
-            self.refused += 1
-        for index, link in enumerate(self._sockets):
-            for peer, *frames in _arrivals(link):
-                if (message := self._valid(frames)) is not None:
-                    yield bytes([index]) + peer, message
+        """Yields each valid message that has arrived, with the peer that sent it."""
+        self._count_refusals()
+        for socket_index, link in enumerate(self._sockets):
+            for routing_id, *frames in _waiting_messages(link):
+                message = self._decode_or_drop(frames)
+                if message is not None:
+                    peer = bytes([socket_index]) + routing_id
+                    yield peer, message
 
     def close(self, *, flush: bool = True) -> None:
         if self._authenticator is not None:
             self._authenticator.stop()
-        if self._monitor is not None:
-            self._sockets[-1].disable_monitor()
+        if self._refusal_monitor is not None:
+            tcp_socket = self._sockets[-1]
+            tcp_socket.disable_monitor()
         super().close(flush=flush)
 
-    def _authenticate(self, keys: Keys) -> None:
-        """CURVE alone admits any client that knows the server's public key. A ZAP handler checks the client's."""
-        from zmq.auth.thread import ThreadAuthenticator  # It brings asyncio, which one node never needs.
+    def _new_tcp_socket(self, host: str, keys: Keys) -> "zmq.Socket[bytes]":
+        tcp_socket = self._new_socket(zmq.ROUTER)
+        tcp_socket.curve_secretkey = keys.server_secret
+        tcp_socket.curve_server = True
+        tcp_socket.zap_domain = _AUTHENTICATION_DOMAIN.encode()
+        if host:
+            tcp_socket.ipv6 = is_ipv6(host)
+        else:
+            tcp_socket.ipv6 = socket.has_dualstack_ipv6()
+        tcp_socket.backlog = socket.SOMAXCONN
+        tcp_socket.tcp_keepalive = 1
+        return tcp_socket
+
+    def _admit_only_clients_with(self, keys: Keys) -> None:
+        """Has each client's key checked. CURVE alone admits any client that knows the server's public key."""
+        # This import brings in asyncio, which a job on one node never needs.
+        from zmq.auth.thread import ThreadAuthenticator
 
         if self._authenticator is None:
             self._authenticator = ThreadAuthenticator(self._context)
             self._authenticator.start()
-        self._authenticator.configure_curve_callback("flightrec", keys)
+        self._authenticator.configure_curve_callback(_AUTHENTICATION_DOMAIN, keys)
+
+    def _count_refusals(self) -> None:
+        if self._refusal_monitor is None:
+            return
+        while self._refusal_monitor.poll(0):
+            recv_monitor_message(self._refusal_monitor)
+            self.refused += 1
 
 
-class Client(_End):
-    """The end of an agent, or of `flightrec collect`."""
+class Client(_Endpoint):
+    """The end of an agent, or of a command such as `flightrec collect`."""
 
     def __init__(self, address: str, keys: Keys | None = None, *, patient: bool = True) -> None:
-        """One that is not `patient` drops what it sends while it is not connected."""
+        """Starts to connect. While it is not connected, a `patient` client queues what it sends, and others drop it."""
         super().__init__()
-        link = self._socket(zmq.DEALER)
-        link.reconnect_ivl = 25 if keys is None else 250  # libzmq adds the jitter.
-        link.reconnect_ivl_max = 250 if keys is None else 2000
+        link = self._new_socket(zmq.DEALER)
         link.immediate = not patient
         link.ipv6 = "[" in address
-        if keys is not None:
-            link.curve_secretkey, link.curve_publickey = keys.client_secret, keys.client_public
+        if keys is None:
+            link.reconnect_ivl, link.reconnect_ivl_max = _LOCAL_RECONNECT_MS
+        else:
+            link.reconnect_ivl, link.reconnect_ivl_max = _TCP_RECONNECT_MS
+            link.curve_secretkey = keys.client_secret
+            link.curve_publickey = keys.client_public
             link.curve_serverkey = keys.server_public
-        self._monitor = link.get_monitor_socket(zmq.EVENT_HANDSHAKE_SUCCEEDED) if patient else None
+
+        self._handshake_monitor = None
+        if patient:
+            self._handshake_monitor = link.get_monitor_socket(zmq.EVENT_HANDSHAKE_SUCCEEDED)
         link.connect(address)
         self._sockets.append(link)
+        self._socket = link
 
     @property
     def admitted(self) -> bool:
         """Whether a handshake has ever succeeded. Only a patient client knows."""
-        return self._monitor is not None and bool(self._monitor.poll(0))
+        if self._handshake_monitor is None:
+            return False
+        return bool(self._handshake_monitor.poll(0))
 
     def send(self, message: Message) -> None:
-        _send(self._sockets[0], encode(message))
+        _send_or_lose(self._socket, encode(message))
 
     def received(self) -> Iterator[Message]:
-        for frames in _arrivals(self._sockets[0]):
-            if (message := self._valid(frames)) is not None:
+        """Yields each valid message that has arrived."""
+        for frames in _waiting_messages(self._socket):
+            message = self._decode_or_drop(frames)
+            if message is not None:
                 yield message
 
 
+def _send_or_lose(link: "zmq.Socket[bytes]", *frames: bytes) -> None:
+    """Sends the frames as one message, unless the queue is full.
+
+    A peer that does not read therefore loses messages. Whoever awaits an answer has a deadline.
+    """
+    try:
+        for frame in frames[:-1]:
+            link.send(frame, _NO_WAIT_AND_MORE_FRAMES)
+        link.send(frames[-1], _NO_WAIT)
+    except zmq.Again:
+        pass
+
+
+def _waiting_messages(link: "zmq.Socket[bytes]") -> Iterator[list[bytes]]:
+    """Yields the frames of each message that is waiting on a socket."""
+    for _ in range(_MOST_MESSAGES_AT_ONCE):
+        try:
+            frame = link.recv(_NO_WAIT, copy=False)
+        except zmq.Again:
+            return
+        frames = [frame.bytes]
+        while frame.more:
+            frame = link.recv(_NO_WAIT, copy=False)
+            frames.append(frame.bytes)
+        yield frames
+
+
+def _bound_port(link: "zmq.Socket[bytes]") -> int:
+    endpoint = link.getsockopt_string(zmq.LAST_ENDPOINT)
+    _, _, port = endpoint.rpartition(":")
+    return int(port)
+
+
 def _raise_descriptor_limit() -> None:
-    """At the usual 1,024, a ROUTER stalls without a word near 1,000 peers."""
+    """Raises the limit on open files. At the usual 1,024, a ROUTER socket silently stalls near 1,000 peers."""
     with contextlib.suppress(OSError, ValueError):
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))

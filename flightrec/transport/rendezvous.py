@@ -1,10 +1,11 @@
-"""OUT/JOB/.live: where the hosts of a live job find each other, on a file system that they share.
+"""The folder OUT/JOB/.live, where the hosts of a live job find each other on a file system that they share.
 
-    collector-N   the ticket of the node that runs the collector. The highest N counts
+    collector-N   is the claim of the node that runs the collector. The highest N counts
     beat          changes while that node lives. No clock is compared, since hosts' clocks differ
-    knock         an agent on another node asks the collector to listen on TCP
-    ask-ID        `flightrec collect` asks for a verdict, and answer-ID is that
-    standby       the incident to be, of a job that is stuck and may be killed at any moment
+    knock         is how an agent on another node asks the collector to listen on TCP
+    ask-ID        is a question from `flightrec collect`, and answer-ID is its answer
+    standby       is a prepared incident, for a job that is stuck and may be killed at any moment
+    made-N        says that the N folders above this one were made for it, and are to be removed with it
 
 Any call here can block for as long as that file system does. Changes are found by listing the folder and opening
 files, because NFS checks its caches then.
@@ -15,33 +16,40 @@ import errno
 import os
 import secrets
 import shutil
+import stat
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
+from flightrec.runtime import write_atomically
 from flightrec.storage import publish
 
 NAME = ".live"
 STANDBY = "standby"
 
-_TICKET = "collector-"
-_MADE = "made-"
-_LARGEST_TICKET = 1 << 16
+_CLAIM_PREFIX = "collector-"
+_MADE_PREFIX = "made-"
+_MOST_CLAIM_BYTES = 1 << 16
+_GROUP_AND_OTHERS = stat.S_IRWXG | stat.S_IRWXO
 
 
 class CollectorClaim(msgspec.Struct, frozen=True):
+    """Says which node runs the job's collector, and how to reach it."""
+
     node: str
     host: str
-    place: str  # Equal for the folders that one job has on one node, one after another.
-    secret: str  # Empty where the user has given one.
-    port: int = 0  # 0 until somebody knocks.
+    place: str  # It is the same for all the runtime folders that one job has on one node, one after another.
+    secret: str  # It is empty if the user has given a secret.
+    port: int = 0  # It is 0 until an agent knocks.
     addresses: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Rendezvous:
+    """One job's rendezvous folder, which need not exist yet."""
+
     job_folder: Path
 
     @property
@@ -49,79 +57,84 @@ class Rendezvous:
         return self.job_folder / NAME
 
     def names(self) -> list[str]:
-        """Empty if there is no board. One that is not this user's alone is refused, since it holds the secret."""
+        """Returns the names in the folder, or none if there is no folder.
+
+        Raises PermissionError if the folder is not this user's alone, because it holds the job's secret.
+        """
         try:
-            names, found = os.listdir(self.path), self.path.lstat()
+            names = os.listdir(self.path)
+            status = self.path.lstat()
         except (FileNotFoundError, NotADirectoryError):
             return []
-        if found.st_mode & 0o077 or (found.st_uid != os.geteuid() and found.st_uid != self._my_uid_there()):
+        if not self._is_private(status):
             raise PermissionError(errno.EACCES, f"{self.path} is not private to you")
         return names
 
     def open(self) -> None:
-        """Makes the folder, and notes how many above it are to go with it."""
-        made = sum(not folder.exists() for folder in self.path.parents)
+        """Makes the folder, and notes how many folders above it had to be made for it."""
+        missing_parents = [folder for folder in self.path.parents if not folder.exists()]
         self.job_folder.mkdir(parents=True, exist_ok=True)
         self.path.mkdir(0o700, exist_ok=True)
-        self.names()
-        self.put(f"{_MADE}{made}", b"")
+        self.names()  # This refuses a folder that somebody else made first.
+        self._note_made_parents(len(missing_parents))
 
     def close(self) -> None:
-        """Nodes may all try at once. The one whose rename succeeds does the whole of it."""
-        made = 0
+        """Removes the folder, and those above it that were made for it and are now empty.
+
+        All nodes may try at once. The one whose rename succeeds does the whole of it.
+        """
         try:
             self.rescue_standby()
-            closed = self.path.rename(self.path.with_name(f"{NAME}-{secrets.token_hex(4)}"))
-            made = _highest(_MADE, os.listdir(closed))
-            shutil.rmtree(closed, ignore_errors=True)
-            for folder in self.path.parents[:made]:
-                folder.rmdir()
+            closed = self.path.with_name(f"{NAME}-{secrets.token_hex(4)}")
+            self.path.rename(closed)
+            made_parents = _highest_number(_MADE_PREFIX, os.listdir(closed))
         except OSError:
-            with contextlib.suppress(OSError):
-                if made:  # If a node has opened the board anew, the folders go with that.
-                    self.put(f"{_MADE}{made}", b"")
+            return
+        shutil.rmtree(closed, ignore_errors=True)
+        self._remove_made_parents(made_parents)
 
     def rescue_standby(self) -> None:
-        """A standby that is still here is all that a job that was killed outright has left."""
-        if STANDBY in self.names():
-            with contextlib.suppress(FileNotFoundError):  # Another node has been quicker.
-                publish(self.path / STANDBY, self.job_folder)
+        """Publishes a prepared incident that is still here. It is all that a job that was killed outright has left."""
+        if STANDBY not in self.names():
+            return
+        # It is gone if another node has been quicker.
+        with contextlib.suppress(FileNotFoundError):
+            publish(self.path / STANDBY, self.job_folder)
 
     def ticket(self) -> tuple[int, CollectorClaim | None]:
-        """The highest number, which is 0 if there is none, and that ticket unless it is still being written."""
-        number = _highest(_TICKET, self.names())
+        """Returns the number of the latest claim, or 0, and that claim unless it is still being written."""
+        number = _highest_number(_CLAIM_PREFIX, self.names())
         try:
-            return number, msgspec.json.decode(self.get(f"{_TICKET}{number}")[:_LARGEST_TICKET], type=CollectorClaim)
+            content = self.get(_claim_name(number))
+            claim = msgspec.json.decode(content[:_MOST_CLAIM_BYTES], type=CollectorClaim)
         except (ValueError, msgspec.MsgspecError):
             return number, None
+        return number, claim
 
-    def claim(self, number: int, ticket: CollectorClaim) -> bool:
-        """False if another node has been quicker to take that number."""
+    def claim(self, number: int, claim: CollectorClaim) -> bool:
+        """Takes a number for this node's claim. Returns False if another node has been quicker to take it."""
         self.open()
         try:
-            os.close(os.open(self.path / f"{_TICKET}{number}", os.O_CREAT | os.O_EXCL, 0o600))
+            descriptor = os.open(self.path / _claim_name(number), os.O_CREAT | os.O_EXCL, 0o600)
         except FileExistsError:
             return False
-        self.post(number, ticket)
+        os.close(descriptor)
+        self.post(number, claim)
         return True
 
-    def post(self, number: int, ticket: CollectorClaim) -> None:
-        self.put(f"{_TICKET}{number}", msgspec.json.encode(ticket))
+    def post(self, number: int, claim: CollectorClaim) -> None:
+        """Writes the claim under a number that this node has taken."""
+        self.put(_claim_name(number), msgspec.json.encode(claim))
 
     def beat(self) -> None:
+        """Shows the other hosts that the collector's node is alive."""
         self.put("beat", secrets.token_bytes(8))
 
     def put(self, name: str, content: bytes) -> None:
-        descriptor, draft = tempfile.mkstemp(prefix=".", dir=self.path)
-        try:
-            with open(descriptor, "wb") as file:
-                file.write(content)
-            os.replace(draft, self.path / name)
-        except OSError:
-            os.unlink(draft)
-            raise
+        write_atomically(self.path / name, content)
 
     def get(self, name: str) -> bytes:
+        """Returns a file's content, which is empty if the file cannot be read."""
         try:
             return (self.path / name).read_bytes()
         except OSError:
@@ -131,12 +144,38 @@ class Rendezvous:
         with contextlib.suppress(OSError):
             (self.path / name).unlink()
 
-    def _my_uid_there(self) -> int:
-        """NFS maps root, and a container's user, to somebody else."""
+    def _note_made_parents(self, count: int) -> None:
+        self.put(f"{_MADE_PREFIX}{count}", b"")
+
+    def _remove_made_parents(self, count: int) -> None:
+        try:
+            for folder in self.path.parents[:count]:
+                folder.rmdir()
+        except OSError:
+            # If a node has opened the rendezvous again meanwhile, the folders are to go when that one closes.
+            with contextlib.suppress(OSError):
+                self._note_made_parents(count)
+
+    def _is_private(self, status: os.stat_result) -> bool:
+        if status.st_mode & _GROUP_AND_OTHERS:
+            return False
+        return status.st_uid == os.geteuid() or status.st_uid == self._owner_of_new_files()
+
+    def _owner_of_new_files(self) -> int:
+        """Returns who owns the files that we make here. NFS maps root, and a container's user, to somebody else."""
         with tempfile.TemporaryFile(dir=self.job_folder) as file:
             return os.fstat(file.fileno()).st_uid
 
 
-def _highest(prefix: str, names: list[str]) -> int:
-    numbers = (name.removeprefix(prefix) for name in names if name.startswith(prefix))
-    return max(map(int, filter(str.isdecimal, numbers)), default=0)
+def _claim_name(number: int) -> str:
+    return f"{_CLAIM_PREFIX}{number}"
+
+
+def _highest_number(prefix: str, names: list[str]) -> int:
+    """Returns the highest number that follows the prefix in any of the names, or 0."""
+    highest = 0
+    for name in names:
+        suffix = name.removeprefix(prefix)
+        if name.startswith(prefix) and suffix.isdecimal():
+            highest = max(highest, int(suffix))
+    return highest

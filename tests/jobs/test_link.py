@@ -9,9 +9,9 @@ from harness import DEADLINE_S, python, tcp_ports, wait_until
 from hypothesis import given
 from hypothesis import strategies as st
 
+from flightrec.transport import MAX_MESSAGE_BYTES, Collect, CollectorHeartbeat, decode, encode
 from flightrec.transport.keys import keys_of
 from flightrec.transport.link import Client, Server, tcp_address
-from flightrec.transport.messages import MAX_MESSAGE_BYTES, Collect, CollectorHeartbeat, decode, encode
 
 KEYS = keys_of("the job's secret")
 

@@ -16,13 +16,13 @@ from flightrec.analysis.pipeline import analyze
 from flightrec.collector.nodes import Nodes
 from flightrec.evidence.packing import Unpacker, pack
 from flightrec.evidence.records import Call, Capture, Process, ProcessId
-from flightrec.transport import messages
-from flightrec.transport.messages import Heartbeat, NodeCapture, Shipment
+from flightrec.transport.encoding import Decoder, Shipment, decode, encode
+from flightrec.transport.messages import Heartbeat, NodeCapture
 
 
 def test_what_is_equal_on_two_nodes_arrives_as_one_object():
-    decoder, nodes = messages.Decoder(), [(big_job.rank(number, 256),) for number in (8, 72)]
-    (one,), (other,) = (decoder.decode(messages.encode(NodeCapture(1, node, 5.0))).processes for node in nodes)
+    decoder, nodes = Decoder(), [(big_job.rank(number, 256),) for number in (8, 72)]
+    (one,), (other,) = (decoder.decode(encode(NodeCapture(1, node, 5.0))).processes for node in nodes)
 
     assert [(one,), (other,)] == nodes
     assert one.ring.calls is other.ring.calls
@@ -46,7 +46,7 @@ def test_a_damaged_shipment_is_dropped(damage):
     packed = pack([replace(process, ring=replace(process.ring, **rings.get(damage, {})))])
     parts = {"no zlib": (b"junk",) * len(packed.parts), "too few parts": packed.parts[:1]}.get(damage, packed.parts)
 
-    assert messages.decode(messages.encode(Shipment(NodeCapture(1, (), 5.0), replace(packed, parts=parts)))) is None
+    assert decode(encode(Shipment(NodeCapture(1, (), 5.0), replace(packed, parts=parts)))) is None
 
 
 def test_the_culprits_own_waiters_come_first_among_many():
