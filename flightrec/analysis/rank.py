@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from flightrec.analysis.memo import Memo
+from flightrec.evidence.backends import backend_of
 from flightrec.evidence.frames import place, site_of, user_frames
 from flightrec.evidence.records import Call, Channel, Frame, Group, Process, Stacks, ThreadState
 from flightrec.evidence.verdict import Site
@@ -224,7 +225,7 @@ class Rank:
     @property
     def may_wait_on_device(self) -> bool:
         """It waits for its GPU, and nothing shows that its collectives there have completed."""
-        unsure = any(c.group.backend not in ("gloo", "setup") and (c.completed or 0) < c.entered for c in self.channels)
+        unsure = any(backend_of(c.group).may_run_on_device and (c.completed or 0) < c.entered for c in self.channels)
         return unsure and self.is_on_a_device
 
     @property

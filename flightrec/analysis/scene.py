@@ -12,6 +12,7 @@ from flightrec.analysis.failure_origin import FailureOrigin, nature_of
 from flightrec.analysis.helper_crashes import with_fatal_helper_crashes
 from flightrec.analysis.memo import Memo
 from flightrec.analysis.rank import Rank
+from flightrec.evidence.backends import backend_of
 from flightrec.evidence.records import Call, Capture, Group, Missing, Process, ProcessId
 from flightrec.progress import Wait, align, channel_of, current_ranks, expected_ranks
 
@@ -190,7 +191,7 @@ def _latest(rank: Rank, transfers: list[Wait]) -> list[Wait]:
 
 
 def _blocks(rank: Rank, wait: Wait, *, explained: bool) -> bool:
-    if wait.channel.group.backend == "nccl" or not rank.frames:  # On NCCL it holds the stream, wherever the CPU is.
+    if backend_of(wait.channel.group).runs_on_device or not rank.frames:
         return True
     call = rank.call(wait.channel, wait.channel.entered)
     callers = rank.call_stack(call)[:2] if call else ()

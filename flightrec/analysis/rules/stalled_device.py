@@ -7,6 +7,7 @@ from flightrec.analysis.finding import Behaviour, Finding
 from flightrec.analysis.rules.laggards import laggards
 from flightrec.analysis.scene import Scene
 from flightrec.analysis.wording import who_waits
+from flightrec.evidence.backends import backend_of
 from flightrec.evidence.ranges import name_ranks, sentence
 from flightrec.evidence.records import Channel, Group
 from flightrec.progress import is_fresh
@@ -48,7 +49,7 @@ def _lags(scene: Scene) -> dict[int, tuple[Group, int, int]]:
     groups: defaultdict[Group, dict[int, Channel]] = defaultdict(dict)
     for number, rank in scene.ranks.items():
         for channel in rank.channels:
-            on_a_device = channel.group.backend not in ("gloo", "setup", "mpi", "jax")
+            on_a_device = backend_of(channel.group).may_run_on_device
             if channel.kind == "collective" and on_a_device and is_fresh(channel) and not channel.closed:
                 groups[channel.group][number] = channel
     lags: dict[int, tuple[Group, int, int]] = {}
