@@ -1,19 +1,11 @@
-"""How far each rank has got, worked out from its counters alone."""
+"""How far each rank has got, worked out from its counters alone.
 
-from flightrec.progress.alignment import (
-    STILL_S,
-    Wait,
-    absent_from,
-    align,
-    channel_of,
-    current_ranks,
-    entered,
-    expected_ranks,
-    is_fresh,
-    phase_limit_s,
-    standing_still,
-    unseen_by,
-)
+The collector runs this on heartbeats and the analysis on captures, so the two cannot disagree.
+"""
+
+from flightrec.progress.alignment import Wait, absent_from, align, unseen_by
+from flightrec.progress.channels import channel_of, entered, has_open_calls, is_fresh
+from flightrec.progress.ranks import STILL_S, current_ranks, expected_ranks, phase_limit_s, standing_still
 
 __all__ = [
     "STILL_S",
@@ -24,6 +16,7 @@ __all__ = [
     "current_ranks",
     "entered",
     "expected_ranks",
+    "has_open_calls",
     "is_fresh",
     "phase_limit_s",
     "standing_still",

@@ -1,0 +1,34 @@
+"""Reads the counters of one process."""
+
+from flightrec.evidence.records import Channel, Group, Process
+
+# A rank reads its backend's counter four times a second while anything is open.
+_FRESH_S = 1.5
+
+
+def channel_of(process: Process, group: Group, kind: str = "collective", peer: int | None = None) -> Channel | None:
+    """Returns the process's counter for a group's collectives, or for its transfers with one peer."""
+    if process.ring is None:
+        return None
+    for channel in process.ring.channels:
+        if channel.kind == kind and channel.peer == peer and channel.group == group:
+            return channel
+    return None
+
+
+def entered(process: Process, group: Group, kind: str = "collective", peer: int | None = None) -> int:
+    """Returns how many calls the process has entered on that channel."""
+    channel = channel_of(process, group, kind, peer)
+    if channel is None:
+        return 0
+    return channel.entered
+
+
+def has_open_calls(channel: Channel) -> bool:
+    """Returns whether more calls were entered than are known to have completed."""
+    return (channel.completed or 0) < channel.entered
+
+
+def is_fresh(channel: Channel) -> bool:
+    """Returns whether the count of completed calls is recent enough to be exact, and not just a lower bound."""
+    return channel.completed_age_s is not None and channel.completed_age_s < _FRESH_S

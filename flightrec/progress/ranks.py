@@ -1,0 +1,97 @@
+"""Which processes are the job's ranks, and what holds for all of them together."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from flightrec.evidence.records import Process
+
+# A rank with no counters looks at its main thread four times a second, so this is several looks in a row.
+STILL_S = 0.9
+
+
+def current_ranks(processes: Iterable[Process]) -> tuple[dict[int, Process], set[int]]:
+    """Returns the latest attempt's ranks by number, and the numbers that more than one living process claims."""
+    ranks = [process for process in processes if process.rank is not None]
+
+    # Nearly always there is nothing to choose between, and a large job should not pay for the sorting below.
+    by_number = _plain_ranks(ranks)
+    if len(by_number) == len(ranks):
+        return _in_order(by_number), set()
+
+    ranks = _of_latest_attempt(_without_launchers(ranks))
+    living_last = sorted(ranks, key=lambda process: (process.state != "exited", process.id))
+    by_number = {process.rank or 0: process for process in living_last}
+
+    claims = Counter(process.rank for process in living_last if process.state != "exited")
+    duplicates = {number for number in by_number if claims[number] > 1}
+    return _in_order(by_number), duplicates
+
+
+def expected_ranks(ranks: Mapping[int, Process]) -> set[int]:
+    """Returns the numbers that the job should have. Replicas come and go, so there no number is owed."""
+    if any(process.replica for process in ranks.values()):
+        return set(ranks)
+    world_sizes = [process.world_size or 1 for process in ranks.values()]
+    return set(range(max(world_sizes, default=0)))
+
+
+def phase_limit_s(ranks: Iterable[Process]) -> float | None:
+    """Returns the longest timeout of the phases that living ranks are in."""
+    limits = []
+    for process in ranks:
+        if process.phase_limit_s and process.state != "exited":
+            limits.append(process.phase_limit_s)
+    return max(limits, default=None)
+
+
+def standing_still(ranks: Iterable[Process]) -> set[int]:
+    """Returns the ranks that have been in one native call for a while, if at least half of them have.
+
+    In a job with no counters, this is the only sign of a stall.
+    """
+    living = [process for process in ranks if process.state != "exited"]
+    still = set()
+    for process in living:
+        if process.still_s is not None and process.still_s > STILL_S:
+            still.add(process.rank or 0)
+    if 2 * len(still) < len(living):
+        return set()
+    return still
+
+
+def _plain_ranks(ranks: list[Process]) -> dict[int, Process]:
+    """Returns the ranks that are sure of their number, and are of the same attempt as the first."""
+    if not ranks:
+        return {}
+    attempt = ranks[0].id.attempt
+    by_number = {}
+    for process in ranks:
+        if process.id.attempt == attempt and not process.presumed:
+            by_number[process.rank or 0] = process
+    return by_number
+
+
+def _without_launchers(ranks: list[Process]) -> list[Process]:
+    """Drops each task whose numbers do not fit the real ranks'. It is a launcher that has yet to start its own."""
+    real = [process for process in ranks if not process.presumed]
+    if not real:
+        return ranks
+    taken = {process.rank for process in real}
+    world_sizes = {process.world_size for process in real}
+
+    kept = []
+    for process in ranks:
+        fits = process.rank not in taken and process.world_size in world_sizes
+        if fits or not process.presumed:
+            kept.append(process)
+    return kept
+
+
+def _of_latest_attempt(ranks: list[Process]) -> list[Process]:
+    latest = max((process.id.attempt for process in ranks), default=0)
+    # Each replica restarts by itself, so its attempts cannot be compared with another's.
+    return [process for process in ranks if process.id.attempt == latest or process.replica]
+
+
+def _in_order(by_number: dict[int, Process]) -> dict[int, Process]:
+    return {number: by_number[number] for number in sorted(by_number)}
