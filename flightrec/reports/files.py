@@ -1,4 +1,4 @@
-"""The reports that an incident holds."""
+"""The reports that an incident's folder holds."""
 
 from flightrec.evidence.records import Capture
 from flightrec.evidence.verdict import Verdict
@@ -8,9 +8,11 @@ from flightrec.storage import PAGE, REPORT
 
 
 def report_files(job: str, verdict: Verdict, capture: Capture) -> dict[str, str]:
-    """It never raises, because the evidence matters more than its reports."""
+    """Returns each report by its file's name. It never raises, because the evidence matters more than its reports."""
+    # This line stands in for the text report if that cannot be made.
     reports = {REPORT: f"flightrec: {verdict.kind.upper()}. {printable(verdict.summary)}\n"}
-    for name, render in ((REPORT, full_report), (PAGE, html)):
+    renderers = {REPORT: full_report, PAGE: html}
+    for name, render in renderers.items():
         try:
             reports[name] = render(job, verdict, capture)
         except Exception as error:
@@ -19,13 +21,15 @@ def report_files(job: str, verdict: Verdict, capture: Capture) -> dict[str, str]
 
 
 def html(title: str, verdict: Verdict, capture: Capture) -> str:
-    from flightrec.reports.html.page import page
+    """Returns the text of `report.html`."""
+    # Jinja is slow to import, and most processes never make a page.
+    from flightrec.reports.page.render import render_page
 
-    return page(title, verdict, capture)
+    return render_page(title, verdict, capture)
 
 
 def prepare() -> None:
-    """For where an incident may have to be written within milliseconds."""
-    from flightrec.reports.html.page import template
+    """Loads the page's template ahead of time, for a process that may have to write an incident in milliseconds."""
+    from flightrec.reports.page.render import load_template
 
-    template()
+    load_template()

@@ -1,33 +1,43 @@
-"""Styled lines, and the two ways to show them. A job's text is only ever text here."""
+"""Styled lines, and the two ways to show them: plain, and in colour. A job's text is never read as markup."""
 
-import os
 from collections.abc import Iterable
 from typing import TextIO
 
 from flightrec.runtime import printable
 
-Line = list[tuple[str, str]]  # Pieces of text, each with a rich style.
+# A line is pieces of text, each with the name of a rich style. The empty name is no style.
+Line = list[tuple[str, str]]
 
 
 def plain(lines: Iterable[Line]) -> str:
-    return "".join("".join(printable(text) for text, _ in line).rstrip() + "\n" for line in lines)
+    """Returns the text of the lines, with no styles and with control characters escaped."""
+    texts = []
+    for line in lines:
+        pieces = [printable(text) for text, _ in line]
+        texts.append("".join(pieces).rstrip() + "\n")
+    return "".join(texts)
 
 
 def show(lines: Iterable[Line], stream: TextIO) -> None:
-    """In one write, so that the job's own output does not cut through it."""
-    coloured = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    text = _coloured(lines) if coloured else plain(lines)
+    """Prints the lines in one write, so that the job's own output cannot cut through them."""
+    # A log is plain whatever the job's environment says, and is spared the import of rich.
+    text = _for_terminal(lines, stream) if stream.isatty() else plain(lines)
     stream.flush()
     stream.buffer.write(text.encode(stream.encoding, errors="replace"))
     stream.flush()
 
 
-def _coloured(lines: Iterable[Line]) -> str:
-    from rich.console import Console  # Slow to import, and a log never needs it.
+def _for_terminal(lines: Iterable[Line], terminal: TextIO) -> str:
+    from rich.console import Console
     from rich.text import Text
 
-    console = Console(force_terminal=True, soft_wrap=True)
+    console = Console(file=terminal, soft_wrap=True)
+    # Without colour, rich would still send the codes for bold and dim.
+    if console.no_color or console.color_system is None:
+        return plain(lines)
+
     with console.capture() as captured:
         for line in lines:
-            console.print(Text.assemble(*((printable(text), style) for text, style in line)))
+            pieces = [(printable(text), style) for text, style in line]
+            console.print(Text.assemble(*pieces))
     return captured.get()

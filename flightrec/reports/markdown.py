@@ -1,41 +1,54 @@
-"""A short report to paste into an issue."""
+"""A short report in Markdown, to paste into an issue."""
 
 import re
-from collections.abc import Iterable, Iterator
 
 from flightrec.evidence.verdict import Verdict
 from flightrec.reports.lines import plain
 from flightrec.reports.terminal import details
 from flightrec.runtime import printable
 
-_MARKUP = re.compile(r"[\\`*_\[\]<>|~&!$#]")
-_NUMBER = re.compile(r"\\#(\d+)")  # Or it becomes a link to that issue.
-_LINKS = re.compile(r"(?<=@)(?=\w)|(?<=:)(?=//)|(?<=www)(?=\.)")
+_MARKUP_CHARACTER = re.compile(r"[\\`*_\[\]<>|~&!$#]")
+_ESCAPED_NUMBER = re.compile(r"\\#(\d+)")
+# These are the places at which an invisible character keeps GitHub from making a mention or a link.
+_LINK_BREAK = re.compile(
+    r"(?<=@)(?=\w)"  # In @someone.
+    r"|(?<=:)(?=//)"  # In http://host.
+    r"|(?<=www)(?=\.)"  # In www.host.
+)
+_WORD_JOINER = "\u2060"
+_SHORTEST_FENCE = 3
 
 
 def markdown(verdict: Verdict) -> str:
-    return "\n".join(_blocks(verdict)) + "\n"
+    """Returns the verdict, its details and the next steps."""
+    paragraphs = [
+        f"**flightrec: {verdict.kind.upper()}.** {_escape(verdict.summary)}\n",
+        f"Cause `{verdict.cause}`, confidence {verdict.confidence}, {verdict.state}.\n",
+    ]
+
+    body = plain(details(verdict, whole=False))
+    if body:
+        paragraphs.append(_code_block(body))
+
+    if verdict.next_steps:
+        items = [f"- {_escape(step)}" for step in verdict.next_steps]
+        paragraphs.append("**Next**\n")
+        paragraphs.append("\n".join(items))
+    return "\n".join(paragraphs) + "\n"
 
 
-def _blocks(verdict: Verdict) -> Iterator[str]:
-    yield f"**flightrec: {verdict.kind.upper()}.** {_text(verdict.summary)}\n"
-    yield f"Cause `{verdict.cause}`, confidence {verdict.confidence}, {verdict.state}.\n"
-    if body := plain(details(verdict, whole=False)):
-        yield _fenced(body) + "\n"
-    yield from _listed("Next", verdict.next_steps)
+def _escape(text: str) -> str:
+    """Returns the text in a form that is neither markup, nor a link, nor a mention of somebody."""
+    text = printable(text)
+    text = _LINK_BREAK.sub(_WORD_JOINER, text)
+    text = _MARKUP_CHARACTER.sub(r"\\\g<0>", text)
+    # Even after a backslash, #12 would become a link to the issue of that number.
+    return _ESCAPED_NUMBER.sub(r"<code>#\1</code>", text)
 
 
-def _listed(title: str, items: Iterable[str]) -> Iterator[str]:
-    if lines := [f"- {_text(item)}" for item in items]:
-        yield from (f"**{title}**\n", *lines)
-
-
-def _text(text: str) -> str:
-    """Neither markup, nor a link, nor a mention of somebody."""
-    escaped = _MARKUP.sub(r"\\\g<0>", _LINKS.sub("\u2060", printable(text)))
-    return _NUMBER.sub(r"<code>#\1</code>", escaped)
-
-
-def _fenced(text: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}text\n{text}{fence}"
+def _code_block(text: str) -> str:
+    """Returns the text inside a fence that is longer than any run of backticks in it, so that it cannot get out."""
+    runs = re.findall("`+", text)
+    longest_run = max(map(len, runs), default=0)
+    fence = "`" * max(_SHORTEST_FENCE, longest_run + 1)
+    return f"{fence}text\n{text}{fence}\n"

@@ -1,100 +1,83 @@
-"""Evidence without its user names, hosts and home paths. Each keeps one stand-in, so what is equal stays equal."""
+"""Takes user names, hosts and home folders out of evidence.
 
-import contextlib
-import getpass
-import ipaddress
+Each name has one replacement throughout, so what was equal stays equal and the verdict does not change.
+"""
+
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
 
 from flightrec.evidence.records import Capture
+from flightrec.reports.private_names import HOME_FOLDER, find_hosts, find_users
 
-_HOME = re.compile(
-    r"/(?:[\w.-]+/){0,3}?(?:homes?\d*|[Uu]sers?|u|scratch\d*)(?:/\w)?/(?P<user>[A-Za-z_][\w.-]+)|(?<![\w/.])/root\b"
+# The analysis reads these fields as fixed words, so they stay even where a user or a host has the same name.
+_FIELDS_THAT_STAY = frozenset(
+    {"backend", "function", "how", "kind", "op", "signal", "state", "status", "tool", "trigger", "trouble", "type"}
 )
-_HOSTS = re.compile(
-    r"\bON (\S+) CANCELLED|srun: error: ([\w.-]+): task|[Nn]ode failure on ([\w.-]+)"
-    r"|\bon (?:node|host) ([\w.-]*\d[\w.-]*)"
-    r"|\[([A-Za-z][\w.-]*):\d+(?::\d+)*\]|\b([A-Za-z][\w.-]*):\d+:\d+ \[\d|://(?:[^/@\s]*@)?([A-Za-z][\w.-]+)"
-    r"|connect to \(([A-Za-z][\w.-]*),|slurmstepd-([\w.-]+)|\bhost +: (\S+)"
-)
-_ADDRESS = re.compile(
-    r"(?<![\w.=-])(?<!torch )(?<!ersion )(?<!NCCL )(?<!CUDA )\d{1,3}(?:\.\d{1,3}){3}(?![\w+-]|\.\d)"
-    r"|(?<=[a-z]=)\d{1,3}(?:\.\d{1,3}){3}\b|(?<![\w:])(?:[0-9a-f]{0,4}:){2,7}[0-9a-f]{1,4}(?![\w:])"
-)
-_NOT_TEXT = (
-    "type",
-    "state",
-    "trigger",
-    "how",
-    "kind",
-    "status",
-    "op",
-    "backend",
-    "signal",
-    "tool",
-    "trouble",
-    "function",
-)
-_NOBODYS = ("root", "user", "localhost", "", "data", "datasets", "models", "shared", "tmp", "train", "test", "work")
+_MATCHES_NOTHING = "(?!)"
 
 
 def redacted(capture: Capture) -> Capture:
+    """Returns a copy of the capture in which hosts are `host-N`, users are `USER` and home folders are `~`."""
     content = msgspec.to_builtins(capture)
-    texts = set(_texts(content))
-    hosts = {text for key, text in texts if key == "host"}
-    hosts |= {name for _, text in texts for match in _HOSTS.finditer(text) for name in match.groups() if name}
-    hosts |= {match[0] for _, text in texts for match in _ADDRESS.finditer(text) if _is_an_address(match[0])}
-    hosts = {host for host in hosts if not host.endswith((".py", ".cc", ".cpp", ".c", ".h"))}
-    hosts |= {
-        host.partition(".")[0] for host in hosts if host[:1].isalpha() and re.search(r"\d", host.partition(".")[0])
-    }
-    users = {match["user"] or "" for _, text in texts for match in _HOME.finditer(text)}
-    with contextlib.suppress(OSError, KeyError):
-        users.add(getpass.getuser())
-    names = dict.fromkeys(users.difference(_NOBODYS), "USER")
-    names |= {host: f"host-{n}" for n, host in enumerate(sorted(hosts.difference(_NOBODYS)), 1)}
-    words = re.compile(
-        "|".join(
-            rf"(?<![A-Za-z0-9]){re.escape(name)}(?![A-Za-z0-9(]|\.py\b)"
-            for name in sorted(names, key=len, reverse=True)
-        )
-        or "(?!)"
-    )
-    home = os.path.expanduser("~")
+    fields = set(_text_fields(content))
+    texts = {text for _, text in fields}
+    known_hosts = {text for field, text in fields if field == "host"}
 
-    def clean(text: str) -> str:
-        text = text.replace(f"{home}/", "~/") if len(home) > 1 and text.startswith(home) else text
-        return words.sub(lambda match: names[match[0]], _HOME.sub("~", text))
-
-    cleaned = {text: clean(text) for _, text in texts}
-    return msgspec.convert(_mapped(content, cleaned.__getitem__), Capture)
+    redactor = _Redactor(find_users(texts), find_hosts(texts, known_hosts))
+    clean_texts = {text: redactor.clean(text) for text in texts}
+    return msgspec.convert(_replace_texts(content, clean_texts), Capture)
 
 
-def _is_an_address(text: str) -> bool:
-    with contextlib.suppress(ValueError):
-        address = ipaddress.ip_address(text)
-        return not (address.is_loopback or address.is_unspecified) and bool(re.search(r"\d", text))
-    return False
+class _Redactor:
+    def __init__(self, users: set[str], hosts: set[str]) -> None:
+        self._replacements = dict.fromkeys(users, "USER")
+        for number, host in enumerate(sorted(hosts), start=1):
+            self._replacements[host] = f"host-{number}"
+        self._any_name = _pattern_for_names(list(self._replacements))
+        self._own_home = os.path.expanduser("~")
+
+    def clean(self, text: str) -> str:
+        # The home of whoever runs this is known, even where it does not look like a home. It may be just "/".
+        if len(self._own_home) > 1 and text.startswith(self._own_home):
+            text = text.replace(f"{self._own_home}/", "~/")
+        text = HOME_FOLDER.sub("~", text)
+        return self._any_name.sub(self._replacement_for, text)
+
+    def _replacement_for(self, match: re.Match[str]) -> str:
+        return self._replacements[match.group()]
 
 
-def _texts(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
-    if isinstance(value, str) and key not in _NOT_TEXT:
-        yield key, value
+def _pattern_for_names(names: list[str]) -> re.Pattern[str]:
+    """Returns a pattern for any of the names as a whole word, unless that word names a function or a Python file."""
+    # The longest come first, so that node1.corp is not taken for node1.
+    longest_first = sorted(names, key=len, reverse=True)
+    patterns = [rf"(?<![A-Za-z0-9]){re.escape(name)}(?![A-Za-z0-9(]|\.py\b)" for name in longest_first]
+    return re.compile("|".join(patterns) or _MATCHES_NOTHING)
+
+
+def _text_fields(value: Any, field: str = "") -> Iterator[tuple[str, str]]:
+    """Yields each text that may be changed in a tree of dicts and lists, after the name of its field."""
+    if isinstance(value, str):
+        if field not in _FIELDS_THAT_STAY:
+            yield field, value
     elif isinstance(value, dict):
         for name, item in value.items():
-            yield from _texts(item, name)
+            yield from _text_fields(item, name)
     elif isinstance(value, list | tuple):
         for item in value:
-            yield from _texts(item, key)
+            yield from _text_fields(item, field)
 
 
-def _mapped(value: Any, clean: Callable[[str], str], key: str = "") -> Any:
-    if isinstance(value, str):
-        return value if key in _NOT_TEXT else clean(value)
+def _replace_texts(value: Any, clean_texts: Mapping[str, str], field: str = "") -> Any:
+    """Returns a copy of a tree of dicts and lists, with each text that may be changed replaced by its clean form."""
+    if isinstance(value, str) and field not in _FIELDS_THAT_STAY:
+        return clean_texts[value]
     if isinstance(value, dict):
-        return {name: _mapped(item, clean, name) for name, item in value.items()}
-    return [_mapped(item, clean, key) for item in value] if isinstance(value, list | tuple) else value
+        return {name: _replace_texts(item, clean_texts, name) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_replace_texts(item, clean_texts, field) for item in value]
+    return value

@@ -1,120 +1,168 @@
 """The report for a terminal: the answer first, and no more than a screen."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from flightrec.evidence.frames import folded, place
-from flightrec.evidence.ranges import name_ranks, sentence
+from flightrec.evidence.ranges import sentence
 from flightrec.evidence.records import Frame
-from flightrec.evidence.verdict import Culprit, Verdict, Waiting
+from flightrec.evidence.verdict import Consequence, Verdict, Waiting
+from flightrec.reports.culprit_stacks import TitledStack, culprit_stacks
 from flightrec.reports.lines import Line
+from flightrec.reports.phrases import file_name, library_name, name_replica_ranks, shortened, state_notice
 
-_COLOURS = {"hang": "bold red", "crash": "bold red", "healthy": "bold green"}
-STATES = {
-    "provisional": "Provisional: a first long pause looks just like this. If the job moves on, it is no incident.",
-    "resolved": "Resolved: the job has moved on since.",
-}
-FLEETING = "These files will go when this container does. To keep them, give --out a folder that is mounted."
-_MOST_WAITS = 3
-_MOST_STACKS = 2
-_MOST_NOTES = 3
-_MOST_QUOTES = 5
-_MOST_STEPS = 2
-_WIDEST_SOURCE = 70
+_KIND_STYLES = {"hang": "bold red", "crash": "bold red", "healthy": "bold green"}
+_OTHER_KIND_STYLE = "bold yellow"
+_FLEETING_NOTICE = "These files will go when this container does. To keep them, give --out a folder that is mounted."
+
+_LONGEST_SYMBOL = 70
+_LONGEST_SOURCE = 70
+# A longer place pushes its own source to the right, and not that of the other frames.
+_WIDEST_PLACE_COLUMN = 48
+
+
+@dataclass(frozen=True)
+class _Limits:
+    """How many of each thing are shown. None is all of them."""
+
+    stacks: int | None = None
+    waits: int | None = None
+    quotes: int | None = None
+    notes: int | None = None
+    consequences: int | None = None
+    next_steps: int | None = None
+
+
+_NO_LIMITS = _Limits()
+_ONE_SCREEN = _Limits(stacks=2, waits=3, quotes=5, notes=3, consequences=3, next_steps=2)
 
 
 def summary(verdict: Verdict, report: Path | None, *, fleeting: bool = False) -> list[Line]:
-    """`fleeting`: the report will not outlast the job, so nothing is left for it to tell."""
+    """Returns the conclusion, and then where to find the full report.
+
+    A `fleeting` report will not outlast the job, so then the conclusion leaves nothing out.
+    """
     try:
         lines = list(conclusion(verdict, whole=fleeting))
-    except Exception as error:  # The answer matters more than its details.
+    except Exception as error:
+        # The answer matters more than its details.
         lines = [headline(verdict), [(f"  The rest cannot be shown: {error!r}", "dim")]]
+
     if report is not None:
         lines.append([("  Report: ", "bold"), (str(report), "")])
-    if report is not None and fleeting:
-        lines.append([(f"  {FLEETING}", "yellow")])
+        if fleeting:
+            lines.append([(f"  {_FLEETING_NOTICE}", "yellow")])
     return lines
 
 
 def headline(verdict: Verdict) -> Line:
-    kind = (f"{verdict.kind.upper()}. ", _COLOURS.get(verdict.kind, "bold yellow"))
-    return [("flightrec: ", "bold"), kind, (verdict.summary, "bold")]
+    """Returns the answer, in one line."""
+    kind_style = _KIND_STYLES.get(verdict.kind, _OTHER_KIND_STYLE)
+    return [
+        ("flightrec: ", "bold"),
+        (f"{verdict.kind.upper()}. ", kind_style),
+        (verdict.summary, "bold"),
+    ]
 
 
 def conclusion(verdict: Verdict, *, whole: bool) -> Iterator[Line]:
+    """Yields the answer, its details and the next steps. Unless `whole` is set, they are cut to fit a screen."""
+    limits = _NO_LIMITS if whole else _ONE_SCREEN
     yield headline(verdict)
-    if verdict.kind != "healthy" and verdict.state in STATES:
-        yield [("  " + STATES[verdict.state], "yellow")]
+
+    notice = state_notice(verdict)
+    if notice:
+        yield [(f"  {notice}", "yellow")]
+
     yield from details(verdict, whole=whole)
-    for step in verdict.next_steps[: None if whole else _MOST_STEPS]:
+    for step in verdict.next_steps[: limits.next_steps]:
         yield [("  Next: ", "bold cyan"), (step, "")]
 
 
 def details(verdict: Verdict, *, whole: bool) -> Iterator[Line]:
-    stacks = list(culprit_stacks(verdict)) or ([] if verdict.fault else list(_equal_stacks(verdict)))
-    for title, frames in stacks[: None if whole else _MOST_STACKS]:
-        yield [("  " + title, "")]
-        yield from frame_lines(frames, own=_site_file(verdict), indent="    ")
-    if not whole and len(stacks) > _MOST_STACKS:
-        yield [(f"  {len(stacks) - _MOST_STACKS} more in the report.", "dim")]
-    for waiting in () if verdict.fault else verdict.waiting[: None if whole else _MOST_WAITS]:
-        yield [("  " + waiting_line(waiting, verdict.stalled_s), "")]
-    for quote in verdict.quotes[: None if whole else _MOST_QUOTES]:
-        yield [(f"  {quote.file.rpartition('/')[2]}:{quote.line}: ", "cyan"), (quote.text, "dim")]
-    for note in verdict.evidence[: None if whole else _MOST_NOTES]:
-        yield [("  " + note, "dim")]
-    for consequence in verdict.consequences[: None if whole else _MOST_WAITS]:
-        yield [(f"  Then {who(consequence.ranks, consequence.replica)} {consequence.what}".rstrip(".") + ".", "dim")]
+    """Yields what the answer rests on: stacks, waits, quoted lines, notes, and what followed."""
+    limits = _NO_LIMITS if whole else _ONE_SCREEN
+    yield from _stack_lines(verdict, limits.stacks)
+
+    # After a fault, that the other ranks wait says nothing about the cause.
+    if verdict.fault is None:
+        for waiting in verdict.waiting[: limits.waits]:
+            yield [(f"  {_describe_wait(waiting, verdict.stalled_s)}", "")]
+
+    for quote in verdict.quotes[: limits.quotes]:
+        yield [(f"  {file_name(quote.file)}:{quote.line}: ", "cyan"), (quote.text, "dim")]
+    for note in verdict.evidence[: limits.notes]:
+        yield [(f"  {note}", "dim")]
+    for consequence in verdict.consequences[: limits.consequences]:
+        yield [(f"  {_describe_consequence(consequence)}", "dim")]
 
 
-def frame_lines(frames: Sequence[Frame], own: set[str], indent: str) -> Iterator[Line]:
-    places = [folded(f.function)[:_WIDEST_SOURCE] if f.native else f"{place(f)} in {f.function}" for f in frames]
-    width = min(max(map(len, places), default=0), 48)
-    for where, frame in zip(places, frames, strict=True):
-        text = (frame.library or frame.file).rpartition("/")[2] if frame.native else frame.source
-        source = text if len(text) <= _WIDEST_SOURCE else text[: _WIDEST_SOURCE - 1] + "…"
-        style = "bold" if frame.file in own else ""
-        yield [(indent + where.ljust(width) + "  ", style), (source, "" if style else "dim")]
+def _stack_lines(verdict: Verdict, most_stacks: int | None) -> Iterator[Line]:
+    stacks = culprit_stacks(verdict)
+    if not stacks and verdict.fault is None:
+        stacks = _stacks_of_all_ranks(verdict)
+    culprit_files = {culprit.site.file for culprit in verdict.culprits if culprit.site}
+
+    shown = stacks[:most_stacks]
+    for stack in shown:
+        yield [(f"  {stack.title}", "")]
+        yield from _frame_lines(stack.frames, culprit_files)
+
+    left_out = len(stacks) - len(shown)
+    if left_out:
+        yield [(f"  {left_out} more in the report.", "dim")]
 
 
-def who(ranks: Sequence[int], replica: str | None, singular: str = "", plural: str = "") -> str:
-    verb = singular if len(set(ranks)) == 1 else plural
-    return " ".join(filter(None, (name_ranks(ranks), replica and f"of replica {replica}", verb)))
-
-
-def _site_file(verdict: Verdict) -> set[str]:
-    return {culprit.site.file for culprit in verdict.culprits if culprit.site}
-
-
-def culprit_stacks(verdict: Verdict) -> Iterator[tuple[str, tuple[Frame, ...]]]:
-    alike: defaultdict[tuple[tuple[Frame, ...], str | None], list[Culprit]] = defaultdict(list)
-    for culprit in verdict.culprits:
-        alike[culprit.frames, culprit.replica].append(culprit)
-    for (frames, replica), same in alike.items():
-        first, ranks = same[0], [culprit.rank for culprit in same if culprit.rank is not None]
-        subject = sentence(who(ranks, replica)) if ranks else "A process"
-        places = [" ".join(filter(None, (c.host, f"pid {c.pid}" if c.pid else ""))) for c in same if c.host or c.pid]
-        processes = f" ({', '.join(places[:2])}{', …' * (len(places) > 2)})" if places else ""
-        if verdict.fault and verdict.fault.child:
-            subject = f"The child of {who(ranks, replica)}" if ranks else subject
-        fault = verdict.fault
-        unseen = fault is not None and fault.thread is None and fault.exception is None and not verdict.quotes
-        unseen = unseen or first.cause in ("exited", "absent")
-        verb = "last called from" if unseen else "failed at" if fault else "is at" if len(same) == 1 else "are at"
-        verb = "left the others' path at" if first.cause in ("diverged", "collective-mismatch") else verb
-        if frames or places:
-            yield subject + processes + (f" {verb}:" if frames else ": there is no stack."), frames
-
-
-def _equal_stacks(verdict: Verdict) -> Iterator[tuple[str, tuple[Frame, ...]]]:
+def _stacks_of_all_ranks(verdict: Verdict) -> list[TitledStack]:
+    stacks = []
     for equal in verdict.stacks:
-        yield f"{sentence(who(equal.ranks, equal.replica, 'is', 'are'))} at:", equal.frames
+        ranks_are = name_replica_ranks(equal.ranks, equal.replica, "is", "are")
+        stacks.append(TitledStack(f"{sentence(ranks_are)} at:", equal.frames))
+    return stacks
 
 
-def waiting_line(waiting: Waiting, stalled_s: float) -> str:
-    subject = sentence(who(waiting.ranks, waiting.replica, "has", "have"))
-    whom = f" for {who(waiting.waits_for, waiting.waits_for_replica)}" if waiting.waits_for else ""
-    site = f" ({place(waiting.site)} in {waiting.site.function})" if waiting.site else ""
-    call = waiting.op if waiting.backend in ("setup", "") else f'{waiting.op} #{waiting.seq} of group "{waiting.group}"'
-    return f"{subject} waited{f' {stalled_s:.0f} s' * (stalled_s > 0)}{whom} in {call}{site}."
+def _frame_lines(frames: Sequence[Frame], culprit_files: set[str]) -> Iterator[Line]:
+    """Yields each frame in two columns: its place, and its source. Frames in a culprit's own file stand out."""
+    places = [_describe_place(frame) for frame in frames]
+    longest_place = max(map(len, places), default=0)
+    column_width = min(longest_place, _WIDEST_PLACE_COLUMN)
+
+    for frame, frame_place in zip(frames, places, strict=True):
+        left = f"    {frame_place.ljust(column_width)}  "
+        source = library_name(frame) if frame.native else frame.source
+        right = shortened(source, _LONGEST_SOURCE)
+        if frame.file in culprit_files:
+            yield [(left, "bold"), (right, "")]
+        else:
+            yield [(left, ""), (right, "dim")]
+
+
+def _describe_place(frame: Frame) -> str:
+    if frame.native:
+        return folded(frame.function)[:_LONGEST_SYMBOL]
+    return f"{place(frame)} in {frame.function}"
+
+
+def _describe_wait(waiting: Waiting, stalled_s: float) -> str:
+    ranks_have = name_replica_ranks(waiting.ranks, waiting.replica, "has", "have")
+    text = f"{sentence(ranks_have)} waited"
+    if stalled_s > 0:
+        text += f" {stalled_s:.0f} s"
+    if waiting.waits_for:
+        text += f" for {name_replica_ranks(waiting.waits_for, waiting.waits_for_replica)}"
+
+    text += f" in {waiting.op}"
+    # Neither the making of a group nor a wait that only stacks show has a number that would mean anything.
+    if waiting.backend not in ("setup", ""):
+        text += f' #{waiting.seq} of group "{waiting.group}"'
+    if waiting.site:
+        text += f" ({place(waiting.site)} in {waiting.site.function})"
+    return f"{text}."
+
+
+def _describe_consequence(consequence: Consequence) -> str:
+    ranks = name_replica_ranks(consequence.ranks, consequence.replica)
+    text = f"Then {ranks} {consequence.what}"
+    # It may end in a quoted message that has a full stop of its own.
+    return text.rstrip(".") + "."

@@ -1,76 +1,165 @@
-"""The collectives as a Chrome trace: a process for each rank, and a track for each group."""
+"""The collectives as a Chrome trace: a process for each rank, and in it a track for each channel.
 
+The format's keys are short. "ph" is an event's type: "M" names a process or a track, and "X" is a slice of time that
+starts at "ts" and lasts for "dur", both in microseconds.
+"""
+
+import math
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import msgspec
 
 from flightrec.evidence.frames import place, site_of
-from flightrec.evidence.records import Call, Capture, Group, Process, Ring
+from flightrec.evidence.records import Call, Capture, Channel, Group, Ring
 
-Event = dict[str, object]
+_Event = dict[str, object]
 
-_US = 1e6
-_TURN_S = 0.001  # Between calls whose times are not known.
+_MICROSECONDS_PER_SECOND = 1e6
+# Where times are not known, each call is given this long, one after another.
+_UNTIMED_CALL_S = 0.001
+# A track's id must be unique in the whole trace. A ring has at most this many channels.
+_TRACKS_PER_PROCESS = 4096
+
+
+class _RecordedRank(NamedTuple):
+    number: int
+    host: str
+    ring: Ring
+
+    @property
+    def trace_pid(self) -> int:
+        # Perfetto keeps 0 for the idle task.
+        return self.number + 1
+
+
+class _JobTimes(NamedTuple):
+    """What a rank's slices need to know of all ranks. The trace runs from the oldest call to the capture."""
+
+    length_s: float
+    entry_ages_s: dict[tuple[Group, int], list[float]]  # How long ago each member entered each collective.
 
 
 def trace(capture: Capture) -> bytes:
-    ranks = [(process, process.ring) for process in capture.processes if process.ring and process.rank is not None]
-    timed = any(ring.ages_s for _, ring in ranks)
-    ages: defaultdict[tuple[Group, int], list[float]] = defaultdict(list)
-    for _, ring in ranks:
+    """Returns the trace as JSON."""
+    ranks = []
+    for process in capture.processes:
+        if process.rank is not None and process.ring is not None:
+            ranks.append(_RecordedRank(process.rank, process.id.host, process.ring))
+
+    times = _job_times(ranks)
+    events: list[_Event] = []
+    for rank in ranks:
+        events.extend(_rank_events(rank, times))
+
+    if any(rank.ring.ages_s for rank in ranks):
+        about = "A call lasts until the last member entered it."
+    else:
+        about = "There are no times: calls are in order."
+    content = {"traceEvents": events, "displayTimeUnit": "ms", "otherData": {"about": about}}
+    return msgspec.json.encode(content)
+
+
+def _job_times(ranks: list[_RecordedRank]) -> _JobTimes:
+    timed_rings = [rank.ring for rank in ranks if rank.ring.ages_s]
+    oldest_ages_s = [max(ring.ages_s) for ring in timed_rings]
+
+    entry_ages_s: defaultdict[tuple[Group, int], list[float]] = defaultdict(list)
+    for ring in timed_rings:
         for call, age_s in zip(ring.calls, ring.ages_s, strict=False):
-            if ring.channels[call.channel].kind == "collective":
-                ages[ring.channels[call.channel].group, call.seq].append(age_s)
-    start_s = max((max(ring.ages_s) for _, ring in ranks if ring.ages_s), default=0.0)
-    events = [event for process, ring in ranks for event in _events(process, ring, ages, start_s)]
-    about = "A call lasts until the last member entered it." if timed else "There are no times: calls are in order."
-    return msgspec.json.encode({"traceEvents": events, "displayTimeUnit": "ms", "otherData": {"about": about}})
+            channel = ring.channels[call.channel]
+            if channel.kind == "collective":
+                entry_ages_s[channel.group, call.seq].append(age_s)
+    return _JobTimes(max(oldest_ages_s, default=0.0), entry_ages_s)
 
 
-def _events(
-    process: Process, ring: Ring, ages: dict[tuple[Group, int], list[float]], start_s: float
-) -> Iterator[Event]:
-    pid = (process.rank or 0) + 1  # Perfetto keeps 0 for the idle task.
-    yield {
-        "ph": "M",
-        "name": "process_name",
-        "pid": pid,
-        "args": {"name": f"rank {process.rank} {process.id.host}".strip()},
-    }
+def _rank_events(rank: _RecordedRank, times: _JobTimes) -> Iterator[_Event]:
+    pid = rank.trace_pid
+    name = f"rank {rank.number} {rank.host}".strip()
+    yield {"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}}
     yield {"ph": "M", "name": "process_sort_index", "pid": pid, "args": {"sort_index": pid}}
-    tracks: defaultdict[int, list[tuple[float, Call]]] = defaultdict(list)
-    for turn, call in enumerate(ring.calls):
-        tracks[call.channel].append((start_s - ring.ages_s[turn] if ring.ages_s else turn * _TURN_S, call))
-    for index, calls in tracks.items():
-        channel, tid = ring.channels[index], (pid << 12) + index
-        name = channel.group.label + ("" if channel.kind == "collective" else f": {channel.kind} {channel.peer}")
-        yield {"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": name}}
-        calls.sort(key=lambda each: each[0])
-        for (at_s, call), (next_s, _) in zip(calls, [*calls[1:], (float("inf"), None)], strict=True):
-            arrivals = ages.get((channel.group, call.seq), []) if channel.kind == "collective" else [start_s - at_s]
-            known = channel.completed is not None and call.seq <= channel.completed
-            is_open = (
-                channel.kind == "collective"
-                and not known
-                and len(arrivals) < len(channel.group.ranks())
-                and call.seq == channel.entered
-            )
-            end_s = (start_s if is_open else start_s - min(arrivals)) if ring.ages_s else at_s + _TURN_S
-            site = site_of(ring.stack_of(call))
-            details = {
+
+    # A track holds the positions of its calls in the ring.
+    tracks: defaultdict[int, list[int]] = defaultdict(list)
+    for position, call in enumerate(rank.ring.calls):
+        tracks[call.channel].append(position)
+
+    starts_s = _start_times(rank.ring, times)
+    for channel_index, positions in tracks.items():
+        positions.sort(key=starts_s.__getitem__)
+        track = _Track(rank, channel_index, times)
+        yield track.name_event()
+
+        track_starts_s = [starts_s[position] for position in positions]
+        next_starts_s = [*track_starts_s[1:], math.inf]
+        for position, next_start_s in zip(positions, next_starts_s, strict=True):
+            yield track.slice_event(rank.ring.calls[position], starts_s[position], next_start_s)
+
+
+def _start_times(ring: Ring, times: _JobTimes) -> list[float]:
+    """Returns when each of a ring's calls starts in the trace."""
+    if ring.ages_s:
+        return [times.length_s - age_s for age_s in ring.ages_s]
+    return [position * _UNTIMED_CALL_S for position in range(len(ring.calls))]
+
+
+class _Track:
+    """Makes the events of one channel of one rank."""
+
+    def __init__(self, rank: _RecordedRank, channel_index: int, times: _JobTimes) -> None:
+        self._ring = rank.ring
+        self._channel: Channel = rank.ring.channels[channel_index]
+        self._times = times
+        self._pid = rank.trace_pid
+        self._tid = rank.trace_pid * _TRACKS_PER_PROCESS + channel_index
+
+    def name_event(self) -> _Event:
+        name = self._channel.group.label
+        if self._channel.kind != "collective":
+            name += f": {self._channel.kind} {self._channel.peer}"
+        return {"ph": "M", "name": "thread_name", "pid": self._pid, "tid": self._tid, "args": {"name": name}}
+
+    def slice_event(self, call: Call, start_s: float, next_start_s: float) -> _Event:
+        entry_ages_s = self._entry_ages(call, start_s)
+        is_open = self._is_open(call, members_entered=len(entry_ages_s))
+        if not self._ring.ages_s:
+            end_s = start_s + _UNTIMED_CALL_S
+        elif is_open:
+            end_s = self._times.length_s
+        else:
+            end_s = self._times.length_s - min(entry_ages_s)
+
+        # Slices on one track must not overlap.
+        end_us = int(min(end_s, next_start_s) * _MICROSECONDS_PER_SECOND)
+        start_us = int(start_s * _MICROSECONDS_PER_SECOND)
+        site = site_of(self._ring.stack_of(call))
+        return {
+            "ph": "X",
+            "name": call.op,
+            "pid": self._pid,
+            "tid": self._tid,
+            "ts": start_us,
+            "dur": max(0, end_us - start_us),
+            "args": {
                 "seq": call.seq,
                 "open": is_open,
-                "site": site and place(site),
+                "site": place(site) if site else None,
                 "shapes": call.operands.input_shapes,
-            }
-            duration = max(0, int(min(end_s, next_s) * _US) - int(at_s * _US))  # Slices on a track must not overlap.
-            yield {
-                "ph": "X",
-                "name": call.op,
-                "pid": pid,
-                "tid": tid,
-                "ts": int(at_s * _US),
-                "dur": duration,
-                "args": details,
-            }
+            },
+        }
+
+    def _entry_ages(self, call: Call, start_s: float) -> list[float]:
+        """Returns how long ago each member entered the call. Of a send or a receive, only this end is looked at."""
+        if self._channel.kind == "collective":
+            return self._times.entry_ages_s.get((self._channel.group, call.seq), [])
+        return [self._times.length_s - start_s]
+
+    def _is_open(self, call: Call, members_entered: int) -> bool:
+        """Returns whether this is the rank's last collective in the group, and still waits for a member."""
+        channel = self._channel
+        if channel.kind != "collective" or call.seq != channel.entered:
+            return False
+        if channel.completed is not None and call.seq <= channel.completed:
+            return False
+        return members_entered < len(channel.group.ranks())

@@ -1,0 +1,98 @@
+"""Puts the sections of the page into its template."""
+
+import base64
+import functools
+import hashlib
+import itertools
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+
+from flightrec.evidence.ranges import name_ranks, runs, sentence
+from flightrec.evidence.records import Capture
+from flightrec.evidence.verdict import Verdict
+from flightrec.reports.culprit_stacks import culprit_stacks
+from flightrec.reports.gpus import gpu_lines
+from flightrec.reports.page.frames import shown_frames
+from flightrec.reports.page.graph import wait_graph
+from flightrec.reports.page.rank_kinds import rank_kinds
+from flightrec.reports.page.stack_tree import stack_tree
+from flightrec.reports.page.timeline import timelines
+from flightrec.reports.phrases import name_replica_ranks, state_notice
+from flightrec.runtime import printable
+
+_FOLDER = Path(__file__).parent
+
+_MOST_CULPRIT_STACKS = 6
+_MOST_GPU_LINES = 64
+_LONGEST_GPU_LINE = 300
+
+
+def render_page(title: str, verdict: Verdict, capture: Capture) -> str:
+    """Returns the whole page."""
+    blamed = _blamed_ranks(verdict, capture)
+    first_gpu_lines = itertools.islice(gpu_lines(capture), _MOST_GPU_LINES)
+    return load_template().render(
+        title=title,
+        verdict=verdict,
+        capture=capture,
+        state_notice=state_notice(verdict),
+        culprit_stacks=culprit_stacks(verdict)[:_MOST_CULPRIT_STACKS],
+        graph=wait_graph(verdict),
+        timelines=timelines(verdict, capture, blamed),
+        tree=stack_tree(capture, blamed),
+        gpu_lines=[line[:_LONGEST_GPU_LINE] for line in first_gpu_lines],
+        rank_kinds=rank_kinds(capture, blamed),
+    )
+
+
+@functools.cache
+def load_template() -> jinja2.Template:
+    """Returns the compiled template, with the style and the script that go inside the page."""
+    environment = jinja2.Environment(
+        autoescape=True,
+        finalize=_escape_control_characters,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    style = (_FOLDER / "page.css").read_text()
+    script = (_FOLDER / "page.js").read_text()
+    environment.globals.update(
+        style=Markup(style),
+        script=Markup(script),
+        script_hash=_policy_hash(script),
+        name_ranks=name_ranks,
+        name_replica_ranks=name_replica_ranks,
+        runs=runs,
+        sentence=sentence,
+        shown_frames=shown_frames,
+    )
+    return environment.from_string((_FOLDER / "page.html").read_text())
+
+
+def _policy_hash(script: str) -> str:
+    """Returns the hash by which the page's Content-Security-Policy allows this one script, and no other."""
+    digest = hashlib.sha256(script.encode()).digest()
+    return base64.b64encode(digest).decode()
+
+
+def _escape_control_characters(value: object) -> object:
+    """Makes each text that the template prints printable. The page's own markup is left alone."""
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return printable(value)
+    return value
+
+
+def _blamed_ranks(verdict: Verdict, capture: Capture) -> set[int]:
+    """Returns the culprits by the capture's numbers. In a job of replicas, the verdict counts within each replica."""
+    culprits = {(culprit.replica or "", culprit.rank) for culprit in verdict.culprits}
+    blamed = set()
+    for process in capture.processes:
+        if process.rank is None:
+            continue
+        rank_in_verdict = process.rank_in_replica if process.replica else process.rank
+        if (process.replica, rank_in_verdict) in culprits:
+            blamed.add(process.rank)
+    return blamed

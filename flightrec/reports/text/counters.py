@@ -1,0 +1,44 @@
+"""The section "Counters" of `report.txt`: how far each rank has come in each group."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from flightrec.evidence.ranges import name_ranks, ranges
+from flightrec.evidence.records import Capture, Channel, Group
+
+_RanksByCount = dict[str, list[int]]
+
+
+def counter_lines(capture: Capture) -> Iterator[str]:
+    """Yields each group, and under it one line for each set of ranks whose counters are equal."""
+    for group, ranks_by_count in _counts_by_group(capture).items():
+        members = ranges(group.ranks()) or "unknown"
+        yield f'  Group "{group.label}" ({group.backend}; ranks {members})'
+        for count, ranks in sorted(ranks_by_count.items()):
+            yield f"    {name_ranks(ranks)}: {count}"
+
+
+def _counts_by_group(capture: Capture) -> dict[Group, _RanksByCount]:
+    counts: defaultdict[Group, _RanksByCount] = defaultdict(lambda: defaultdict(list))
+    for process in capture.processes:
+        if process.rank is None or process.ring is None:
+            continue
+        for channel in process.ring.channels:
+            is_finished_setup = channel.group.backend == "setup" and channel.completed == channel.entered
+            if channel.closed or is_finished_setup:
+                continue
+            ranks_by_count = counts[channel.group]
+            ranks_by_count[_describe_count(channel)].append(process.rank)
+    return counts
+
+
+def _describe_count(channel: Channel) -> str:
+    if channel.kind == "collective":
+        if channel.completed is None:
+            return f"entered {channel.entered}"
+        return f"entered {channel.entered}, completed at least {channel.completed}"
+
+    peer = "any rank" if channel.peer is None else f"rank {channel.peer}"
+    if channel.kind == "send":
+        return f"{channel.entered} sends to {peer}"
+    return f"{channel.entered} receives from {peer}"
