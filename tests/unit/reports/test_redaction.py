@@ -1,0 +1,74 @@
+"""`--redact` hides users, hosts and homes, and changes nothing else."""
+
+import pytest
+from harness import FIXTURES
+from made_files import CANCELLED, LOGS, each, torchrun_ends
+
+from flightrec.analysis import analyze
+from flightrec.inputs import evidence_at
+from flightrec.reports import redacted
+from flightrec.reports.private_names import find_hosts
+
+
+def blame_in(capture):
+    verdict = analyze(capture, "confirmed")
+    ranks = [culprit.rank for culprit in verdict.culprits]
+    return verdict.kind, verdict.cause, ranks
+
+
+@pytest.mark.parametrize("form", [[], ["--json"], ["--markdown"]])
+def test_redaction_leaves_no_user_host_or_home_in_any_output(lab, run_analyze, form):
+    error = "OSError: no /scratch/annika/data on 198.18.0.2, says http://store.corp.test/x"
+    log = each([1], error) + torchrun_ends(4, 1, 1)
+    log = log.replace("/job/", "/home/annika/job/")
+    log += CANCELLED.format("10:20:00", "TIME LIMIT")
+    path = lab.write("log", log)
+
+    def all_output(*flags):
+        result = run_analyze(path, "--html", "page", "--trace", "trace", *form, *flags)
+        page = (lab.folder / "page").read_text()
+        trace = (lab.folder / "trace").read_text()
+        return result.stdout + page + trace
+
+    plain = all_output()
+    clean = all_output("--redact")
+
+    for private_word in ("annika", "gpu7", "198.18.0.2", "corp"):
+        assert private_word in plain
+        assert private_word not in clean
+    assert "Rank 1 raised OSError at train.py:12" in clean
+
+
+def test_redaction_leaves_ordinary_words_and_versions(lab, run_analyze):
+    log = each([1], "OSError: bad data in /scratch/data/x with torch 2.4.0.1 at 10:14:00 on 2001:db8::7")
+    path = lab.write("log", log.replace("/job/", "/home/train/"))
+
+    summary = run_analyze(path, "--redact").stdout
+
+    assert "at train.py:12: bad data in ~/x with torch 2.4.0.1 at 10:14:00 on host-1." in summary
+
+
+def test_redaction_changes_no_verdict(lab):
+    paths = [FIXTURES / "format-1" / "hang", FIXTURES / "format-1" / "crash"]
+    for number, (*_, text) in enumerate(LOGS.values()):
+        paths.append(lab.write(str(number), text))
+
+    for path in paths:
+        capture = evidence_at([path]).capture
+        assert blame_in(redacted(capture)) == blame_in(capture)
+
+
+@pytest.mark.parametrize(
+    ("text", "hosts"),
+    [
+        ("JOB 81 ON gpu7 CANCELLED", {"gpu7"}),
+        ("srun: error: gpu7: task 3: Killed", {"gpu7"}),
+        ("exited on node gpu7.corp.test with", {"gpu7.corp.test", "gpu7"}),
+        ("gpu7:4242:4243 [0] NCCL INFO", {"gpu7"}),
+        ("see http://me@store.corp.test/x", {"store.corp.test"}),
+        ("addr=198.18.0.1", {"198.18.0.1"}),
+        ("[socket.cpp:697] torch==2.4.0.1 on 127.0.0.1 in cafe::add on node failure", set()),
+    ],
+)
+def test_hosts_are_found_in_the_ways_that_messages_name_them(text, hosts):
+    assert find_hosts({text}, known_hosts=set()) == hosts
