@@ -1,3 +1,5 @@
+"""Each test gets hosts of its own, and a Slurm of its own if it asks for one."""
+
 import contextlib
 
 import pytest
@@ -7,13 +9,17 @@ from slurm import Slurm
 
 @pytest.fixture
 def net(tmp_path_factory):
-    with contextlib.closing(Network(tmp_path_factory.mktemp("network"))) as network:
+    """A login host and two nodes, on one network."""
+    folder = tmp_path_factory.mktemp("network")
+    with contextlib.closing(Network(folder)) as network:
         yield network
 
 
 @pytest.fixture
 def slurm(net, tmp_path_factory):
-    with contextlib.closing(Slurm(net, tmp_path_factory.mktemp("slurm"))) as cluster:
+    """An idle Slurm on those hosts. Its jobs are cancelled when the test ends."""
+    folder = tmp_path_factory.mktemp("slurm")
+    with contextlib.closing(Slurm(net, folder)) as cluster:
         cluster.wait_until_idle()
         yield cluster
         cluster.ask("scancel --me")

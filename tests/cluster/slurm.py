@@ -34,39 +34,54 @@ NodeName=n2 NodeAddr={n2} CPUs=16
 PartitionName=all Nodes=n[1-2] Default=YES State=UP
 """
 
+_CGROUP_CONFIGURATION = """\
+CgroupPlugin=cgroup/v1
+CgroupAutomount=no
+CgroupMountpoint={mount_point}
+"""
+
+_SHUTDOWN_S = 30
+
 
 class Slurm:
+    """A controller on the login host, and a slurmd on each node."""
+
     def __init__(self, network, folder):
         self._network = network
-        self._mount = folder / "cgroup" / "freezer"
-        self._group = f"flightrec-test-{uuid.uuid4().hex}"
-        self._mount.mkdir(parents=True)
-        (folder / "slurm.conf").write_text(_CONFIGURATION.format(folder=folder, **ADDRESSES))
-        cgroups = f"CgroupPlugin=cgroup/v1\nCgroupAutomount=no\nCgroupMountpoint={self._mount.parent}\n"
-        (folder / "cgroup.conf").write_text(cgroups)
+        self._freezer = folder / "cgroup" / "freezer"
+        self._cgroup = self._freezer / f"flightrec-test-{uuid.uuid4().hex}"
+        self._mount_freezer = f"mount -t cgroup -o freezer cgroup {self._freezer}"
         self.environment = {"SLURM_CONF": str(folder / "slurm.conf"), "GLOO_SOCKET_IFNAME": "eth0"}
-        mount = f"mount -t cgroup -o freezer cgroup {self._mount}"
-        network.login.sh(f"{mount}; mkdir {self._mount}/{self._group}")
-        # Each slurmd sees a folder of ours as the root, so that two clusters at once do not meet.
-        confine = f"{mount} && echo $$ >{self._mount}/{self._group}/cgroup.procs && umount {self._mount}"
-        commands = {network.login: "exec slurmctld -c -D"} | {
-            node: f"{confine} && exec unshare -C sh -c '{mount} && exec slurmd -D -N {node.name}'"
-            for node in network.nodes
-        }
+
+        self._freezer.mkdir(parents=True)
+        (folder / "slurm.conf").write_text(_CONFIGURATION.format(folder=folder, **ADDRESSES))
+        (folder / "cgroup.conf").write_text(_CGROUP_CONFIGURATION.format(mount_point=self._freezer.parent))
+        network.login.sh(f"{self._mount_freezer}; mkdir {self._cgroup}")
+
         with (folder / "slurm.log").open("a") as log:
-            options = {"env": os.environ | self.environment, "stdout": log, "stderr": log}
-            self._daemons = [subprocess.Popen([*on.enter(), "sh", "-c", c], **options) for on, c in commands.items()]
+            self._daemons = [self._start_daemon(network.login, "exec slurmctld -c -D", log)]
+            for node in network.nodes:
+                self._daemons.append(self._start_daemon(node, self._slurmd_script(node), log))
 
     def wait_until_idle(self):
-        wait_until(lambda: self.ask("sinfo -h -o '%t %D' || true").strip() == "idle 2", "two idle nodes")
+        def both_are_idle():
+            # sinfo fails until the controller is up.
+            states = self.ask("sinfo -h -o '%t %D' || true")
+            return states.strip() == "idle 2"
+
+        wait_until(both_are_idle, "two idle nodes")
 
     def ask(self, script):
-        return self._network.login.sh(f"export SLURM_CONF={self.environment['SLURM_CONF']}; {script}")
+        """Runs a shell script with Slurm's commands on the login host, and returns its output."""
+        configuration = self.environment["SLURM_CONF"]
+        return self._network.login.sh(f"export SLURM_CONF={configuration}; {script}")
 
     def start(self, lab, command):
+        """Starts a command, such as srun or sbatch, on the login host."""
         return self._network.login.start(lab, command, self.environment)
 
     def job_id(self):
+        """Returns the id of the one job in the queue."""
         (number,) = self.ask("squeue -h -o %i").split()
         return number
 
@@ -74,13 +89,34 @@ class Slurm:
         for daemon in self._daemons:
             daemon.terminate()
         for daemon in self._daemons:
-            daemon.wait(30)
-        top = Path(f"/proc/{self._network.login.holder.pid}/root{self._mount}") / self._group
+            daemon.wait(_SHUTDOWN_S)
+        wait_until(self._remove_cgroups, "the cgroups to empty", _SHUTDOWN_S)
 
-        def remove():
-            for folder, _, _ in os.walk(top, topdown=False):
-                with contextlib.suppress(OSError):
-                    os.rmdir(folder)
-            return not top.exists()
+    def _slurmd_script(self, node):
+        """Returns a script that starts slurmd with our cgroup as its root, so that two clusters at once do not meet."""
+        in_cgroup_namespace = f"{self._mount_freezer} && exec slurmd -D -N {node.name}"
+        steps = [
+            self._mount_freezer,
+            f"echo $$ >{self._cgroup}/cgroup.procs",
+            f"umount {self._freezer}",
+            f"exec unshare -C sh -c '{in_cgroup_namespace}'",
+        ]
+        return " && ".join(steps)
 
-        wait_until(remove, "the cgroups to empty", 30)
+    def _start_daemon(self, host, script, log):
+        return subprocess.Popen(
+            [*host.enter(), "sh", "-c", script],
+            env=os.environ | self.environment,
+            stdout=log,
+            stderr=log,
+        )
+
+    def _remove_cgroups(self):
+        """Removes those of our cgroups that are empty, and returns whether all are gone."""
+        # They are mounted only on the login host.
+        login_root = f"/proc/{self._network.login.holder.pid}/root"
+        top = Path(f"{login_root}{self._cgroup}")
+        for folder, _, _ in os.walk(top, topdown=False):
+            with contextlib.suppress(OSError):
+                os.rmdir(folder)
+        return not top.exists()

@@ -74,62 +74,93 @@ def run(command, folder, also_share=()):
     assert (GUEST / "vmlinuz").exists(), "The guest has no kernel yet. `make test-cluster` fetches one."
     _compile_flightrec()
     shared = _shared_folders(also_share)
-    archive = _pack_initramfs(folder, _init_script(command, shared))
+    init_script = _init_script(command, shared)
+    archive = _pack_initramfs(folder, init_script)
+
     console = folder / "console.txt"
     console.touch()
+    qemu = _qemu_command(archive, shared, console)
     try:
-        subprocess.run(_qemu(archive, shared, console), stdin=subprocess.DEVNULL, timeout=DEADLINE_S, check=True)
+        subprocess.run(qemu, stdin=subprocess.DEVNULL, timeout=DEADLINE_S, check=True)
     finally:
         output = console.read_text(errors="replace")
         print(output)
+
     ending = re.search(r"The guest's command exited with status (\d+)", output)
-    return int(ending[1]) if ending else None
+    if ending is None:
+        return None
+    return int(ending.group(1))
 
 
 def _compile_flightrec():
-    """The guest cannot save bytecode, so each of its processes would compile every module again."""
+    """Saves flightrec's bytecode. The guest cannot, so each of its processes would compile every module again."""
     for package in ROOT.glob("*/__init__.py"):
         compileall.compile_dir(package.parent, quiet=2)
 
 
 def _shared_folders(extra):
-    """The folders that the guest needs, less those that lie inside another."""
-    wanted = {Path(path) for path in ("/usr", "/etc", ROOT, sys.prefix, sys.base_prefix, *extra)}
-    wanted |= {path.resolve() for path in wanted}
-    return sorted(path for path in wanted if wanted.isdisjoint(path.parents))
+    """Returns the folders that the guest needs, without those that lie inside another."""
+    wanted = set()
+    for name in ("/usr", "/etc", ROOT, sys.prefix, sys.base_prefix, *extra):
+        # A folder that is reached through a link is needed under both of its paths.
+        wanted.add(Path(name))
+        wanted.add(Path(name).resolve())
+    outermost = [path for path in wanted if wanted.isdisjoint(path.parents)]
+    return sorted(outermost)
+
+
+def _mount_tag(number):
+    """Returns the name by which qemu and the guest both know a shared folder."""
+    return f"folder{number}"
 
 
 def _init_script(command, shared):
-    shares = [shlex.join(["share", f"folder{number}", str(path)]) for number, path in enumerate(shared)]
-    return INIT.format(shares="\n".join(shares), root=shlex.quote(str(ROOT)), command=shlex.join(command))
+    shares = []
+    for number, path in enumerate(shared):
+        shares.append(shlex.join(["share", _mount_tag(number), str(path)]))
+    return INIT.format(
+        shares="\n".join(shares),
+        root=shlex.quote(str(ROOT)),
+        command=shlex.join(command),
+    )
 
 
 def _pack_initramfs(folder, init_script):
+    """Returns an archive of the guest's first files, with the script as its /init."""
     files = folder / "initramfs"
     shutil.copytree(GUEST / "initramfs", files)
     (files / "init").write_text(init_script)
     (files / "init").chmod(0o755)
 
-    names = "\n".join(str(path.relative_to(files)) for path in sorted(files.rglob("*")))
+    names = [str(path.relative_to(files)) for path in sorted(files.rglob("*"))]
     archive = folder / "initramfs.cpio"
-    pack = [files / "busybox", "cpio", "-o", "-H", "newc", "-F", archive]
-    subprocess.run(pack, cwd=files, input=names, text=True, capture_output=True, check=True)
+    subprocess.run(
+        [files / "busybox", "cpio", "-o", "-H", "newc", "-F", archive],
+        cwd=files,
+        input="\n".join(names),
+        text=True,
+        capture_output=True,
+        check=True,
+    )
     return archive
 
 
-def _qemu(archive, shared, console):
+def _qemu_command(archive, shared, console):
     command = ["qemu-system-x86_64", "-nodefaults", "-no-reboot", "-display", "none", "-nic", "none"]
     command += ["-accel", "tcg", *CLOCK, "-m", "2G"]
     command += ["-kernel", GUEST / "vmlinuz", "-initrd", archive]
-    command += [
-        "-append",
-        KERNEL_OPTIONS,
-        "-serial",
-        f"file:{console}",
-    ]
+    command += ["-append", KERNEL_OPTIONS]
+    command += ["-serial", f"file:{console}"]
     for number, path in enumerate(shared):
-        options = f"local,path={path},mount_tag=folder{number},security_model=none,readonly=on,multidevs=remap"
-        command += ["-virtfs", options]
+        options = [
+            "local",
+            f"path={path}",
+            f"mount_tag={_mount_tag(number)}",
+            "security_model=none",
+            "readonly=on",
+            "multidevs=remap",
+        ]
+        command += ["-virtfs", ",".join(options)]
     return command
 
 
