@@ -1,7 +1,8 @@
 """The daemon on each node. It finds the ranks, reads their rings, captures their stacks and talks to the collector."""
 
 from flightrec.agent.capture import Capturer, Toolbox
-from flightrec.agent.faults.inbox import Inbox, SignalReport
+from flightrec.agent.faults.inbox import Inbox
+from flightrec.agent.faults.messages import SignalReport
 from flightrec.agent.loop import Agent
 from flightrec.agent.processes.procfs import is_python
 from flightrec.agent.processes.ring import RingReader

@@ -1,6 +1,7 @@
-"""SIGUSR1 asks the agent for a capture, unless the whole job got it, as Slurm's `--signal` sends it.
+"""Decides whether a SIGUSR1 to the agent asks for a capture.
 
-flightrec's other processes on the node note each SIGUSR1 of their own, and the agent waits a moment for that.
+It does not if the whole job got the signal, as it does from Slurm's `--signal`. flightrec's other processes on the node
+note each SIGUSR1 of their own, and the agent waits a moment for such a note.
 """
 
 import time
@@ -17,15 +18,20 @@ class CaptureSignal:
 
     @property
     def is_pending(self) -> bool:
+        """Whether a signal has come that is yet to be decided on."""
         return self._received_at is not None
 
-    def receive(self) -> None:
-        self._received_at = self._received_at or time.monotonic()
+    def note_signal(self) -> None:
+        if self._received_at is None:
+            self._received_at = time.monotonic()
 
-    def is_an_order(self) -> bool:
-        """True once, for a signal that nobody else has noted."""
+    def take_request(self) -> bool:
+        """Returns True once for each signal that went to the agent alone."""
         received_at = self._received_at
-        if received_at is None or time.monotonic() - received_at < _OTHERS_NOTE_WITHIN_S:
+        if received_at is None:
+            return False
+        if time.monotonic() - received_at < _OTHERS_NOTE_WITHIN_S:
             return False
         self._received_at = None
-        return self._runtime.others_signalled_at() < received_at - _OTHERS_NOTE_WITHIN_S
+        others_got_it_too = self._runtime.others_signalled_at() >= received_at - _OTHERS_NOTE_WITHIN_S
+        return not others_got_it_too

@@ -1,29 +1,52 @@
-"""When an agent may skip its round. A job that only computes and communicates needs one a second."""
+"""Decides when the agent may skip a round. A job that only computes and communicates needs one a second.
+
+A round reads every ring and /proc. In between, the agent looks only at the ranks' position, which costs far less.
+"""
 
 from flightrec.evidence.records import Process
 
-_ROUND_S = 1.5  # The collector's pulse brings one about every second.
-_STALL_S = 1.0
+ROUND_INTERVAL_S = 0.25  # When none is skipped.
+
+_LONGEST_GAP_S = 1.5  # The collector's heartbeat brings a round about every second anyway.
+_STALL_AFTER_S = 1.0
 
 
 class Idling:
     def __init__(self) -> None:
         self.has_moved = False  # Since the last round.
-        self._allowed = False
+        self._is_allowed = False
         self._position: object = None
-        self._round_at = self._moved_at = 0.0
+        self._moved_at = 0.0
+        self._last_round_at = 0.0
 
-    def round_made(self, now: float, position: object, ranks: list[Process], *, busy: bool) -> None:
-        plain = (p.ring is not None and not p.ring.exiting and p.state not in ("stopped", "exited") for p in ranks)
-        self._allowed = bool(ranks) and all(plain) and not busy
-        self._moved_at = now if position != self._position else self._moved_at
-        self._round_at, self._position, self.has_moved = now, position, False
+    def note_round(self, now: float, position: object, ranks: list[Process], *, is_busy: bool) -> None:
+        all_run_normally = bool(ranks) and all(_runs_normally(rank) for rank in ranks)
+        self._is_allowed = all_run_normally and not is_busy
+        if position != self._position:
+            self._position = position
+            self._moved_at = now
+        self._last_round_at = now
+        self.has_moved = False
 
     def may_skip(self, now: float, position: object) -> bool:
-        """The start of a stall and its end are told at once."""
-        moves, was_stalled = position != self._position, now - self._moved_at > _STALL_S
-        if not self._allowed or now - self._round_at > _ROUND_S or (was_stalled if moves else self.has_moved):
+        """Returns whether the round that is due may be skipped. The start and the end of a stall are told at once."""
+        if not self._is_allowed or now - self._last_round_at > _LONGEST_GAP_S:
             return False
-        if moves:
-            self._position, self._moved_at, self.has_moved = position, now, True
+
+        if position == self._position:
+            stall_may_be_starting = self.has_moved
+            return not stall_may_be_starting
+
+        stall_is_ending = now - self._moved_at > _STALL_AFTER_S
+        if stall_is_ending:
+            return False
+        self._position = position
+        self._moved_at = now
+        self.has_moved = True
         return True
+
+
+def _runs_normally(rank: Process) -> bool:
+    if rank.ring is None or rank.ring.exiting:
+        return False
+    return rank.state not in ("stopped", "exited")

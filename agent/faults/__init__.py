@@ -1,1 +1,1 @@
-"""Crashes, exceptions and deaths, turned into faults for the collector."""
+"""Turns crashes, exceptions and deaths into faults for the collector. `detector.py` is the place to start."""

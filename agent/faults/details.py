@@ -1,70 +1,100 @@
-"""What is added to a fault before it is sent. A part that cannot be had costs only itself, and leaves a note."""
+"""Adds to a fault what takes time to find: its stacks, its last output, source lines and memory use.
 
-import functools
-from collections.abc import Callable
+A part that cannot be had costs only itself, and leaves a note.
+"""
+
+import contextlib
+from collections.abc import Collection, Iterator
 from concurrent.futures import Future
-from typing import TypeVar
 
 from msgspec.structs import replace
 
 from flightrec.agent.deadline import Deadline
-from flightrec.agent.faults.raising import fit_to_store
+from flightrec.agent.faults.stored_exceptions import prepare_for_storage
 from flightrec.agent.processes.secrets import secrets_of
-from flightrec.agent.processes.watched import Watched
+from flightrec.agent.processes.watched import WatchedProcess
 from flightrec.agent.stacks.sources import Sources
 from flightrec.evidence.masking import masked
-from flightrec.evidence.records import Fault, LateStacks, Process, RunState
+from flightrec.evidence.records import Fault, LateStacks, Raised, RunState
 from flightrec.transport import Faulted
 
-_T = TypeVar("_T")
-
-_OUTPUT_S = 1.0
+_READ_OUTPUT_WITHIN_S = 1.0
 
 
 class FaultDetails:
     def __init__(self) -> None:
-        self._output_deadline = Deadline(_OUTPUT_S)
+        self._output_deadline = Deadline(_READ_OUTPUT_WITHIN_S)
 
-    def add(self, bare: Faulted, watched: Watched, stacks: Future[LateStacks] | None) -> Faulted:
-        """For a thread apart from the agent's loop, because it waits for the stacks and reads the job's files."""
-        fault, notes = bare.fault, []
-
-        def attempt(what: str, read: Callable[[], _T], otherwise: _T) -> _T:
-            try:
-                return read()
-            except Exception as error:
-                notes.append(f"{what} could not be read: {error!r}")
-                return otherwise
-
+    def add(self, bare: Faulted, watched: WatchedProcess, stacks: Future[LateStacks] | None) -> Faulted:
+        """Returns the whole fault, masked. This blocks: it waits for the stacks and reads the job's files."""
+        fault = bare.fault
+        notes: list[str] = []
         secrets = secrets_of([fault.id.pid])
+
         found = LateStacks(fault.id)
         if stacks is not None:
-            found = attempt("its stacks", stacks.result, found)
-        if not fault.minor or fault.helper:
-            read_output = functools.partial(self._output_deadline.call, lambda: watched.last_output(secrets))
-            output = attempt("its output", read_output, fault.output)
-            fault = replace(fault, output=output)
+            with _noting_failure("its stacks", notes):
+                found = stacks.result()
+
+        if fault.helper or not fault.minor:
+            with _noting_failure("its output", notes):
+                fault = replace(fault, output=self._read_output(watched, secrets))
+
         if fault.exceptions:
-            describe = functools.partial(fit_to_store, fault.exceptions, fault.id, Sources(secrets), fault.output)
-            chain = attempt("its exception", describe, without_details(bare).fault.exceptions)
-            fault = replace(fault, exceptions=chain)
-        fault = attempt("its memory use", lambda: _with_memory(fault, watched), fault)
-        state: RunState = "running" if watched.alive() and not fault.helper else "exited"
-        process = replace(bare.process, state=state, stacks=found.stacks, notes=(*found.notes, *notes))
+            # The messages are not masked yet, so none is kept if this step fails.
+            exceptions = _without_messages(fault.exceptions)
+            with _noting_failure("its exception", notes):
+                exceptions = prepare_for_storage(fault.exceptions, fault.id, Sources(secrets), fault.output)
+            fault = replace(fault, exceptions=exceptions)
+
+        with _noting_failure("its memory use", notes):
+            fault = _with_memory(fault, watched)
+
+        process = replace(
+            bare.process,
+            state=_state_of(watched, fault),
+            stacks=found.stacks,
+            notes=(*found.notes, *notes),
+        )
         return masked(Faulted(fault, process), secrets)
 
-
-def without_details(bare: Faulted, *notes: str) -> Faulted:
-    """No message is kept, since none has been masked."""
-    exceptions = tuple(replace(raised, message="") for raised in bare.fault.exceptions)
-    process: Process = replace(bare.process, notes=notes)
-    return Faulted(replace(bare.fault, exceptions=exceptions), process)
+    def _read_output(self, watched: WatchedProcess, secrets: Collection[str]) -> tuple[str, ...]:
+        return self._output_deadline.call(lambda: watched.last_output(secrets))
 
 
-def _with_memory(fault: Fault, watched: Watched) -> Fault:
-    killed = fault.signal == "SIGKILL"
-    out_of_memory = ""
-    if (killed or fault.how == "exception") and not fault.minor:
-        out_of_memory = watched.out_of_memory(fault.at_s)
-    memory = watched.memory_trend(fault.at_s) if out_of_memory or killed else ()
-    return replace(fault, out_of_memory=out_of_memory, memory=memory)
+def without_details(bare: Faulted, note: str) -> Faulted:
+    """Returns the fault with only a note. No exception keeps its message, since none has been masked."""
+    fault = replace(bare.fault, exceptions=_without_messages(bare.fault.exceptions))
+    process = replace(bare.process, notes=(note,))
+    return Faulted(fault, process)
+
+
+@contextlib.contextmanager
+def _noting_failure(what: str, notes: list[str]) -> Iterator[None]:
+    """Turns any error in the block into one more of `notes`."""
+    try:
+        yield
+    except Exception as error:
+        notes.append(f"{what} could not be read: {error!r}")
+
+
+def _without_messages(exceptions: tuple[Raised, ...]) -> tuple[Raised, ...]:
+    return tuple(replace(raised, message="") for raised in exceptions)
+
+
+def _state_of(watched: WatchedProcess, fault: Fault) -> RunState:
+    # A helper is released as soon as its stacks are taken, so it is as good as dead.
+    if fault.helper or not watched.is_alive():
+        return "exited"
+    return "running"
+
+
+def _with_memory(fault: Fault, watched: WatchedProcess) -> Fault:
+    was_killed = fault.signal == "SIGKILL"
+    # A process also raises when the kernel has killed one of its workers.
+    may_be_out_of_memory = was_killed or fault.how == "exception"
+    if may_be_out_of_memory and not fault.minor:
+        fault = replace(fault, out_of_memory=watched.out_of_memory_evidence(fault.at_s))
+    if was_killed or fault.out_of_memory:
+        fault = replace(fault, memory=watched.memory_trend(fault.at_s))
+    return fault

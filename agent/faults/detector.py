@@ -2,336 +2,246 @@
 
 import dataclasses
 import os
-import signal
-import socket
-import time
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Literal, Protocol
+from typing import Protocol
 
-from msgspec.structs import replace
-
-from flightrec.agent.faults.details import FaultDetails, without_details
-from flightrec.agent.faults.faulthandler import Dump, dumps_of_the_dead
-from flightrec.agent.faults.inbox import DumpWanted, Hello, Inbox, Letter, Reaped, Signalled, SignalReport, Uncaught
+from flightrec.agent.faults import ownership
+from flightrec.agent.faults.builder import FaultBuilder
+from flightrec.agent.faults.call_clock import CallClock
+from flightrec.agent.faults.delegated import DelegatedSignal
+from flightrec.agent.faults.faulthandler import Dump, stacks_of_dump, take_dumps_of_the_dead
+from flightrec.agent.faults.holds import Holds
+from flightrec.agent.faults.inbox import Delivery, Inbox
+from flightrec.agent.faults.messages import DumpWanted, Hello, Reaped, Signalled, SignalReport, Uncaught
+from flightrec.agent.faults.outbox import Notice, Outbox
+from flightrec.agent.faults.ownership import Subject
+from flightrec.agent.faults.stopping import StopTracker
 from flightrec.agent.processes.exit_watcher import ExitWatcher
-from flightrec.agent.processes.procfs import mapped_file, thread_name
-from flightrec.agent.processes.starts import Marks
-from flightrec.agent.processes.watched import Watched
-from flightrec.agent.stacks.sources import Sources
+from flightrec.agent.processes.starts import StartMarks
+from flightrec.agent.processes.watched import WatchedProcess
 from flightrec.evidence.records import Fault, LateStacks, Process, ProcessId
 from flightrec.runtime import Job, Runtime
-from flightrec.transport import GRACE_S, Faulted, RankWarned, Stopping
+from flightrec.transport import Stopping
 
-_GLANCE_HOLDS_S = 5.0  # How long after a glance a death may still be put down to it.
-_FATAL = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGKILL)
-_REASONS: dict[tuple[int, int], str] = {
-    (signal.SIGSEGV, 1): "address not mapped",
-    (signal.SIGSEGV, 2): "access not permitted",
-    (signal.SIGBUS, 1): "misaligned address",
-    (signal.SIGBUS, 2): "no such page in a mapped file",
-    (signal.SIGBUS, 4): "hardware memory error",
-    (signal.SIGFPE, 1): "integer division by zero",
-    (signal.SIGILL, 1): "illegal instruction",
-    (signal.SIGILL, 2): "illegal instruction",
-}
+_MOST_WORKERS = 4
 
 
-Notice = Faulted | RankWarned | Stopping
+class TakeStacks(Protocol):
+    """Takes the stacks of a process that has had a fatal signal."""
+
+    def __call__(self, process: ProcessId, /, *, may_survive: bool) -> LateStacks: ...
 
 
-class Look(Protocol):
-    def __call__(self, process: ProcessId, *, may_survive: bool) -> LateStacks: ...
+class FaultDetector:
+    """Runs in the agent's loop, and never blocks it: whatever may take time goes to a worker."""
 
-
-@dataclasses.dataclass
-class _DelegatedSignal:
-    """A signal that went to somebody else's handler, which may or may not end the process."""
-
-    report: SignalReport
-    fault: Fault
-    stacks: Future[LateStacks] | None
-    owner: Watched | None
-    survived: bool = False
-
-
-class Faults:
     def __init__(
         self,
         runtime: Runtime,
         job: Job,
+        *,
         inbox: Inbox,
-        roster: ExitWatcher,
-        look: Look,
+        watcher: ExitWatcher,
+        take_stacks: TakeStacks,
         wake: Callable[[], None],
     ) -> None:
+        self.has_lost_a_helper = False
+        # These are dying, and have their stacks taken here. A capture in progress sees this set grow.
+        self.traced: set[ProcessId] = set()
+
         self._runtime = runtime
         self._job = job
         self._inbox = inbox
-        self._look = look
-        self._wake = wake
-        self._roster = roster
-        self._workers = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), 4))
-        self._outbox: deque[Future[Notice]] = deque()  # In the order of events, however long each takes.
-        self._holds: dict[ProcessId, tuple[socket.socket, float]] = {}
-        self._glances: dict[int, _DelegatedSignal] = {}
-        self._stopping: tuple[float, int] | None = None  # Since when, and how many ranks had appeared by then.
-        self._told: tuple[float, int] | None = None  # The same, but a signal to one rank counts too.
-        self._entered, self._entered_at = 0, time.monotonic()
-        self._details = FaultDetails()
-        self._marks = Marks(runtime)
-        self.dump_wanted = False
-        self.has_lost_a_helper = False
-        self.traced: set[ProcessId] = set()  # Dying, and captured already.
+        self._watcher = watcher
+        self._take_stacks = take_stacks
+        usable_cpus = len(os.sched_getaffinity(0))
+        self._workers = ThreadPoolExecutor(min(usable_cpus, _MOST_WORKERS))
+        self._outbox = Outbox(self._workers, wake)
+        self._holds = Holds(job.hold_s)
+        self._call_clock = CallClock()
+        self._stops = StopTracker(runtime, watcher, self._call_clock)
+        self._builder = FaultBuilder(watcher, self._stops, self._call_clock)
+        self._start_marks = StartMarks(runtime)
+        self._delegated_by_pid: dict[int, DelegatedSignal] = {}
+        self._dump_is_wanted = False
 
     @property
-    def busy(self) -> bool:
-        return bool(self._outbox or self._holds)
+    def is_busy(self) -> bool:
+        """Whether a notice has yet to be given out, or a process is held."""
+        return not self._outbox.is_empty or not self._holds.is_empty
 
     @property
     def is_told_to_end(self) -> bool:
-        """Until the job has started anew, or has gone on working after its grace period."""
-        if self._told is None:
-            return False
-        since, newcomers = self._told
-        return self._entered_at < since + GRACE_S and newcomers == self._roster.newcomers
+        return self._stops.is_told_to_end()
 
-    def follow(self, ranks: list[Process]) -> None:
-        self._roster.follow(ranks)
-        entered = sum(channel.entered for rank in ranks if rank.ring for channel in rank.ring.channels)
-        if entered != self._entered:
-            self._entered, self._entered_at = entered, time.monotonic()
+    def take_dump_request(self) -> bool:
+        """Returns whether the job has called `flightrec.dump()` since the last time."""
+        is_wanted = self._dump_is_wanted
+        self._dump_is_wanted = False
+        return is_wanted
+
+    def follow(self, recorded_ranks: list[Process]) -> None:
+        self._watcher.follow(recorded_ranks)
+        self._call_clock.follow(recorded_ranks)
 
     def poll(self, *, hurry: bool = False) -> Iterator[Notice]:
-        letters = list(self._inbox.letters())
-        self._roster.enrol()  # After that, so that every sender is known.
-        self._marks.refresh()
-        for letter in letters:
-            if not self._read(letter):
-                letter.link.close()
-        self._count_the_dead(hurry=hurry)
-        self.release([process for process, (_, until) in self._holds.items() if hurry or time.monotonic() > until])
-        while self._outbox and self._outbox[0].done():
-            yield self._outbox.popleft().result()
+        """Handles new messages and deaths, and returns the notices that are ready.
 
-    def release(self, processes: Iterable[ProcessId] | None = None) -> None:
-        for process in list(self._holds if processes is None else processes):
-            if (hold := self._holds.pop(process, None)) is not None:
-                hold[0].close()
+        With `hurry`, no process stays held and no exit status is waited for.
+        """
+        deliveries = list(self._inbox.letters())
+        # The folder is read after the messages, so that every sender is known.
+        self._watcher.watch_new_members()
+        self._start_marks.refresh()
+        for delivery in deliveries:
+            keeps_waiting = self._handle(delivery)
+            if not keeps_waiting:
+                delivery.connection.close()
 
-    def _read(self, letter: Letter) -> bool:
-        """Returns whether the sender is kept waiting."""
-        match message := letter.message:
-            case Hello():
-                self._roster.greet(letter.pid, message)
-            case Reaped() if (watched := self._roster.get(message.pid)) is not None:
-                watched.status = message.status
-                self._count_the_dead(hurry=False)  # Before whatever the launcher then does about it.
-            case DumpWanted():
-                self.dump_wanted = True
-            case Signalled():
-                self._signalled(letter.pid, message)
+        self._handle_deaths(hurry=hurry)
+        if hurry:
+            self._holds.release_all()
+        else:
+            self._holds.release_overdue()
+        return self._outbox.take_ready()
+
+    def release(self, processes: Iterable[ProcessId]) -> None:
+        """Lets these processes die, if they are held."""
+        self._holds.release(processes)
+
+    def release_all(self) -> None:
+        self._holds.release_all()
+
+    def _handle(self, delivery: Delivery) -> bool:
+        """Acts on a message, and returns whether its sender is kept waiting."""
+        pid = delivery.pid
+        message = delivery.message
+        match message:
             case Uncaught():
-                return self._uncaught(letter, message)
-            case SignalReport(kind="survived") if letter.pid in self._glances:
-                self._glances[letter.pid].survived = True
-            case SignalReport(kind="warned"):
-                self._warned(letter.pid)
+                return self._handle_exception(delivery, message)
             case SignalReport(kind="dying" | "glance" | "note"):
-                return self._signal(letter, message)
+                return self._handle_fatal_signal(delivery, message)
+            case SignalReport(kind="survived"):
+                self._handle_survival(pid)
+            case SignalReport(kind="warned"):
+                self._handle_sigterm(pid)
+            case Hello():
+                ownership.watch_if_a_rank(self._watcher, pid, message)
+            case Reaped():
+                self._handle_reaped(message)
+            case Signalled():
+                self._announce_if_stopping(self._stops.note_signal_sent(pid, message))
+            case DumpWanted():
+                self._dump_is_wanted = True
         return False
 
-    def _count_the_dead(self, *, hurry: bool) -> None:
-        dead = list(self._roster.dead(hurry=hurry))
-        for dump in dumps_of_the_dead(self._runtime):  # After that, so that every one of them has its dump.
-            self._dumped(dump, {watched.process.id.pid: watched for watched in dead})
-        for watched in dead:
-            self._died(watched)
-
-    def _signalled(self, sender: int, message: Signalled) -> None:
-        name, ranks = _signal_name(message.signal), [w for w in self._roster.ranks() if w.died_at is None]
-        for watched in ranks:
-            pid = watched.process.id.pid
-            watched.told_to_end |= sender in watched.ancestors and message.target in (pid, _group_of(pid))
-        by_launcher = sender not in self._roster.wrappers
-        told = sum(watched.told_to_end for watched in ranks)
-        enough = len(ranks) if any(w.process.replica for w in ranks) else min(2, len(ranks))  # Replicas end apart.
-        if not self._is_stopping() and (not by_launcher or told >= max(1, enough)):
-            self._stop(Stopping(name, by_launcher))
-
-    def _stop(self, stopping: Stopping) -> None:
-        self._stopping = self._told = time.monotonic(), self._roster.newcomers
-        self._post(stopping)
-        self.release()
-
-    def _warned(self, pid: int) -> None:
-        watched = self._roster.get(pid)
-        if watched is None or watched.told_to_end or self._is_stopping() or self._runtime.marked("killed"):
-            return
-        is_the_job = pid in self._roster.roots and not self._roster.has_ranks
-        if watched.process.rank is not None or is_the_job:
-            self._told = time.monotonic(), self._roster.newcomers
-            self._post(RankWarned())
-
-    def _post(self, notice: Notice) -> None:
-        self._outbox.append(Future())
-        self._outbox[-1].set_result(notice)
-
-    def _is_stopping(self) -> bool:
-        if self._stopping is None:
+    def _handle_exception(self, delivery: Delivery, message: Uncaught) -> bool:
+        subject = ownership.identify(self._watcher, delivery.pid, message.parent, message.started)
+        fault = self._builder.from_exception(subject, message)
+        if fault is None:
             return False
-        since, newcomers = self._stopping
-        return time.monotonic() - since < GRACE_S and newcomers == self._roster.newcomers
+        self._report(subject, fault)
+        return self._holds.hold(fault, delivery.connection)
 
-    def _uncaught(self, letter: Letter, message: Uncaught) -> bool:
-        watched, owner = self._roster.identify(letter.pid, message.parent, message.started)
-        nameless = message.spawned and watched.process.rank is None
-        fault = replace(self._fault(watched, None if nameless else owner, "exception"), thread=message.thread)
-        launching = any("/torch/distributed/run.py" in frame.file for frame in message.chain[0].frames)
-        fault = replace(fault, rank=None) if launching else fault
-        # A helper may fail in a healthy job, and a launcher that raises only repeats its ranks.
-        main = watched.process.rank is not None or (letter.pid in self._roster.roots and not self._roster.has_ranks)
-        if owner is None and not nameless:
-            return False
-        fault = replace(fault, exceptions=message.chain, minor=fault.minor or not (main or nameless))
-        self._report(watched, owner, fault, None)
-        return self._hold(letter, fault)
-
-    def _signal(self, letter: Letter, report: SignalReport) -> bool:
-        watched, owner = self._roster.identify(letter.pid, report.parent)
-        fault = _with_signal(self._fault(watched, owner, "signal"), report)
+    def _handle_fatal_signal(self, delivery: Delivery, report: SignalReport) -> bool:
+        subject = ownership.identify(self._watcher, delivery.pid, report.parent)
+        earlier = self._delegated_by_pid.pop(delivery.pid, None)
         # A handler that passes a signal on loses its address, or turns it into an abort.
-        earlier = self._glances.pop(letter.pid, None)
-        if earlier and not earlier.survived and earlier.fault.thread == report.thread and _is_recent(earlier):
-            fault, report = _with_signal(fault, earlier.report), dataclasses.replace(earlier.report, kind=report.kind)
-        wanted = report.kind != "note" and (fault.helper or not fault.minor) and self._job.hold_s > 0
-        stacks = self._workers.submit(self._look, fault.id, may_survive=report.kind != "dying") if wanted else None
+        if earlier is not None and earlier.is_passed_on_as(report):
+            report = dataclasses.replace(earlier.report, kind=report.kind)
+        fault = self._builder.from_signal(subject, report)
+
+        new_stacks = self._start_taking_stacks(fault, report)
+        stacks = new_stacks
+        if stacks is None and earlier is not None:
+            stacks = earlier.stacks
+
         if report.kind == "dying":
-            self._report(watched, owner, fault, stacks or (earlier.stacks if earlier else None))
-            if not fault.helper:  # A helper's death harms no peer, and its parent may be timing it.
-                return self._hold(letter, fault)
+            self._report(subject, fault, stacks)
+            # A helper waits only for its own stacks. Its death harms no peer, and its parent may be timing it.
+            if not fault.helper:
+                return self._holds.hold(fault, delivery.connection)
         else:
-            self._glances[letter.pid] = _DelegatedSignal(
-                report, fault, stacks or (earlier.stacks if earlier else None), owner
-            )
-        if stacks is not None:
-            stacks.add_done_callback(lambda _: letter.link.close())
-        return stacks is not None
+            self._delegated_by_pid[delivery.pid] = DelegatedSignal(subject.owner, report, fault, stacks)
 
-    def _dumped(self, dump: Dump, dead: dict[int, Watched]) -> None:
-        watched = dead.get(dump.pid.pid)
-        if watched is not None and (watched.process.rank is not None or dump.pid.pid in self._roster.roots):
-            owner: Watched | None = watched
-        else:
-            watched, owner = self._roster.identify(dump.pid.pid, dump.parent, dump.pid.started)
-        fault = replace(self._fault(watched, owner, "signal"), signal=_signal_name(dump.signal), thread=dump.pid.pid)
-        note = "the compiled crash handler is missing, so faulthandler gave Python frames only, after its death"
-        found = self._workers.submit(lambda: LateStacks(fault.id, (Sources().stacks(dump.stacks, fault.id),), (note,)))
-        self._report(watched, owner, fault, found)
-
-    def _died(self, watched: Watched) -> None:
-        pid, status = watched.process.id.pid, watched.status
-        glance = self._glances.pop(pid, None)
-        self.traced.discard(watched.process.id)
-        number = os.WTERMSIG(status) if status is not None and os.WIFSIGNALED(status) else None
-        if number == signal.SIGTERM and watched.is_task and not self._is_stopping():
-            self._stop(Stopping("SIGTERM", by_launcher=False))  # No wrapper is there to hear the scheduler.
-        if watched.reported or status == 0:
-            return
-        if glance and _is_recent(glance) and (not glance.survived or number == glance.report.signal):
-            self._report(watched, glance.owner, glance.fault, glance.stacks)
-            return
-        alone = pid in self._roster.roots and not self._roster.has_ranks
-        exiting = watched.process.ring is not None and watched.process.ring.exiting
-        if (watched.process.rank is None and not (alone and number in _FATAL)) or (status is None and exiting):
-            return
-        fault = self._fault(watched, watched, "exit")
-        dismissed = watched.process.pooled and number in (None, signal.SIGTERM, signal.SIGKILL)
-        fault = replace(
-            fault,
-            signal=_signal_name(number) if number else "",
-            status=os.WEXITSTATUS(status) if status is not None and number is None else None,
-            minor=fault.minor or watched.told_to_end or status is None or dismissed,
-            at_exit=exiting and number is not None,
-        )
-        self._report(watched, watched, fault, None)
-
-    def _fault(self, watched: Watched, owner: Watched | None, how: Literal["signal", "exception", "exit"]) -> Fault:
-        now, process = watched.died_at or time.monotonic(), watched.process
-        alone = owner is not None and not self._roster.has_ranks
-        rank = 0 if alone else owner.process.rank if owner else None
-        child = owner is not None and owner is not watched
-        ending = self._is_stopping() or self._runtime.marked("killed")
-        helper = how == "signal" and not ending and (child or (rank is None and self._roster.is_bystander(watched)))
-        return Fault(
-            id=replace(process.id, attempt=owner.process.id.attempt if owner else process.id.attempt),
-            how=how,
-            at_s=round(now, 4),
-            rank=rank,
-            child=child,
-            minor=ending or helper,
-            helper=helper,
-            calls_made=owner.process.calls_made if helper and owner else 0,
-            stalled_s=round(max(0.0, now - self._entered_at), 1) if self._entered else 0.0,
-            by_launcher=watched.told_to_end,
-        )
-
-    def _hold(self, letter: Letter, fault: Fault) -> bool:
-        if fault.minor or fault.id in self._holds:
+        if new_stacks is None:
             return False
-        self._holds[fault.id] = letter.link, time.monotonic() + self._job.hold_s
+        new_stacks.add_done_callback(lambda _: delivery.connection.close())
         return True
 
-    def _report(self, watched: Watched, owner: Watched | None, fault: Fault, stacks: Future[LateStacks] | None) -> None:
-        watched.reported = True
-        self.has_lost_a_helper |= fault.helper
+    def _start_taking_stacks(self, fault: Fault, report: SignalReport) -> Future[LateStacks] | None:
+        process_waits = report.kind != "note" and self._job.hold_s > 0
+        fault_matters = fault.helper or not fault.minor
+        if not process_waits or not fault_matters:
+            return None
+        return self._workers.submit(self._take_stacks, fault.id, may_survive=report.kind != "dying")
+
+    def _handle_survival(self, pid: int) -> None:
+        delegated = self._delegated_by_pid.get(pid)
+        if delegated is not None:
+            delegated.survived = True
+
+    def _handle_sigterm(self, pid: int) -> None:
+        notice = self._stops.note_sigterm_handled(pid)
+        if notice is not None:
+            self._outbox.add_notice(notice)
+
+    def _handle_reaped(self, message: Reaped) -> None:
+        watched = self._watcher.get(message.pid)
+        if watched is None:
+            return
+        watched.status = message.status
+        # The death must be reported before whatever the launcher does about it, which may be the next message.
+        self._handle_deaths(hurry=False)
+
+    def _handle_deaths(self, *, hurry: bool) -> None:
+        dead = self._watcher.take_dead(hurry=hurry)
+        # The dumps are read after that, so that each of these processes has finished writing its own.
+        for dump in take_dumps_of_the_dead(self._runtime):
+            self._handle_dump(dump, dead)
+        for watched in dead:
+            self._handle_death(watched)
+
+    def _handle_dump(self, dump: Dump, dead: list[WatchedProcess]) -> None:
+        subject = self._identify_writer(dump, dead)
+        fault = self._builder.from_dump(subject, dump)
+        stacks = self._workers.submit(stacks_of_dump, dump, fault.id)
+        self._report(subject, fault, stacks)
+
+    def _identify_writer(self, dump: Dump, dead: list[WatchedProcess]) -> Subject:
+        # The watcher has let go of these, so it cannot say which of them were ranks.
+        for watched in dead:
+            answers_for_itself = watched.is_rank or watched.pid in self._watcher.members.roots
+            if watched.pid == dump.process.pid and answers_for_itself:
+                return Subject(watched, owner=watched)
+        return ownership.identify(self._watcher, dump.process.pid, dump.parent, dump.process.started)
+
+    def _handle_death(self, watched: WatchedProcess) -> None:
+        delegated = self._delegated_by_pid.pop(watched.pid, None)
+        self.traced.discard(watched.process.id)
+        self._announce_if_stopping(self._stops.note_death(watched))
+        if watched.reported or watched.status == 0:
+            return
+
+        if delegated is not None and delegated.explains_death(watched.ending_signal()):
+            self._report(Subject(watched, delegated.owner), delegated.fault, delegated.stacks)
+            return
+        fault = self._builder.from_exit(watched)
+        if fault is not None:
+            self._report(Subject(watched, owner=watched), fault)
+
+    def _announce_if_stopping(self, stopping: Stopping | None) -> None:
+        if stopping is None:
+            return
+        self._outbox.add_notice(stopping)
+        # A hold would use up the job's grace period.
+        self._holds.release_all()
+
+    def _report(self, subject: Subject, fault: Fault, stacks: Future[LateStacks] | None = None) -> None:
+        subject.watched.reported = True
+        if fault.helper:
+            self.has_lost_a_helper = True
         if stacks is not None:
             self.traced.add(fault.id)
-        rank, child_of = (None, owner.process.id) if fault.child and owner else (fault.rank, None)
-        size, presumed = watched.process.world_size, watched.process.presumed
-        process = Process(fault.id, "running", rank=rank, world_size=size, child_of=child_of, presumed=presumed)
-
-        bare = Faulted(fault, process)
-
-        def complete() -> Notice:
-            try:
-                return self._details.add(bare, watched, stacks)
-            except Exception as error:  # That the process has failed matters more than how.
-                return without_details(bare, f"its fault could not be described: {error!r}")
-
-        self._outbox.append(self._workers.submit(complete))
-        self._outbox[-1].add_done_callback(lambda _: self._wake())
-
-
-def _with_signal(fault: Fault, report: SignalReport) -> Fault:
-    bus_address = report.address if report.signal == signal.SIGBUS else None
-    return replace(
-        fault,
-        signal=_signal_name(report.signal),
-        reason=_REASONS.get((report.signal, report.code), ""),
-        address=report.address,
-        mapped_file=mapped_file(fault.id.pid, bus_address) if bus_address else "",
-        sender=report.sender if report.sender not in (0, fault.id.pid) else None,
-        thread=report.thread,
-        thread_name=thread_name(fault.id.pid, report.thread),
-        at_exit=report.exiting,
-    )
-
-
-def _is_recent(glance: _DelegatedSignal) -> bool:
-    return time.monotonic() - glance.fault.at_s < _GLANCE_HOLDS_S
-
-
-def _group_of(pid: int) -> int | None:
-    try:
-        return os.getpgid(pid)
-    except OSError:
-        return None
-
-
-def _signal_name(number: int) -> str:
-    try:
-        return signal.Signals(number).name
-    except ValueError:
-        return f"signal {number}"
+        self._outbox.add_fault(subject, fault, stacks)

@@ -1,4 +1,7 @@
-"""What the job's own processes tell the agent, over a socket in the runtime folder."""
+"""Receives what the job's processes tell the agent, over a socket in the runtime folder.
+
+Each message comes on a connection of its own.
+"""
 
 import contextlib
 import selectors
@@ -6,139 +9,90 @@ import socket
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
 
-import msgspec
-
-from flightrec.evidence.records import Chain, Rank
-from flightrec.hooks import AGENT_SOCKET, SIGNAL_REPORT, node
+from flightrec.agent.faults.messages import HookMessage, decode
+from flightrec.hooks import AGENT_SOCKET, node
 from flightrec.runtime import Runtime
 
-_LARGEST_MESSAGE = 1 << 18
-_CREDENTIALS = struct.Struct("3i")
-
-_ReportKind = Literal["dying", "glance", "note", "survived", "warned"]
-
-
-class Hello(msgspec.Struct, tag="hello"):
-    started: int
-    parent: int
-    rank: Rank
-    world_size: Rank
-    attempt: int = 0
-    presumed: int = 0
-
-
-class Uncaught(msgspec.Struct, tag="exception"):
-    started: int
-    parent: int
-    thread: int
-    spawned: bool  # By `mp.spawn`, so it is a rank, though its number may not be known yet.
-    chain: Chain
-
-
-class DumpWanted(msgspec.Struct, tag="dump"):
-    pass
-
-
-class Reaped(msgspec.Struct, tag="reaped"):
-    pid: int
-    status: int
-
-
-class Signalled(msgspec.Struct, tag="signalled"):
-    target: int  # A pid or a process group.
-    signal: int
+_LARGEST_MESSAGE_BYTES = 1 << 18
+_MOST_ACCEPTED_AT_ONCE = 256
+_PEER_CREDENTIALS = struct.Struct("3i")  # The pid, the user and the group.
 
 
 @dataclass(frozen=True)
-class SignalReport:
-    """`struct report` in the crash handler."""
-
-    kind: _ReportKind
-    signal: int
-    code: int
-    thread: int
-    sender: int
-    parent: int
-    exiting: bool
-    address: int | None
-
-
-_Json = Hello | DumpWanted | Uncaught | Reaped | Signalled
-_KINDS: dict[int, _ReportKind] = {
-    ord("D"): "dying",
-    ord("G"): "glance",
-    ord("N"): "note",
-    ord("S"): "survived",
-    ord("W"): "warned",
-}
-_DECODER: msgspec.json.Decoder[_Json] = msgspec.json.Decoder(_Json)
-
-
-@dataclass(frozen=True)
-class Letter:
-    pid: int
-    message: _Json | SignalReport
-    link: socket.socket  # A sender that waits is let go by closing this.
+class Delivery:
+    pid: int  # The sender's, as the kernel gives it.
+    message: HookMessage
+    connection: socket.socket  # A sender that waits is released by closing this.
 
 
 def listen(runtime: Runtime) -> socket.socket:
-    """For an agent that takes a dead one's place. The first is handed the listener that came with the folder."""
+    """Returns a new listener on the agent's socket. The first agent needs none: it is handed the folder's own."""
     (runtime.path / AGENT_SOCKET).unlink(missing_ok=True)
-    return socket.socket(fileno=node.listen(str(runtime.path)).detach())
+    listener = node.listen(str(runtime.path))
+    return socket.socket(fileno=listener.detach())
 
 
 class Inbox:
     def __init__(self, listener: socket.socket) -> None:
-        self._listener = listener
-        self._listener.setblocking(False)
-        self.dropped = 0
-        self._links: list[socket.socket] = []
+        self.dropped = 0  # Messages that were not valid.
+        self._connections: list[socket.socket] = []  # Accepted and not yet read, oldest first.
         self._selector = selectors.EpollSelector()
-        self._selector.register(listener, selectors.EVENT_READ)
+        self._use_listener(listener)
 
-    def listen_on(self, listener: socket.socket) -> None:
-        """In place of one whose file has been removed."""
+    def replace_listener(self, listener: socket.socket) -> None:
+        """Listens on this socket in place of one whose file has been removed."""
         self._selector.unregister(self._listener)
         self._listener.close()
-        self._listener = listener
-        self._listener.setblocking(False)
-        self._selector.register(listener, selectors.EVENT_READ)
+        self._use_listener(listener)
 
     def fileno(self) -> int:
+        """Returns a descriptor that becomes readable when there is something to receive."""
         return self._selector.fileno()
 
-    def letters(self) -> Iterator[Letter]:
-        """In the order in which they were sent."""
+    def letters(self) -> Iterator[Delivery]:
+        """Yields the messages that have arrived, in the order in which they were sent."""
+        self._accept_connections()
+        for connection in list(self._connections):
+            data = _receive(connection)
+            if data is None:
+                continue
+            self._connections.remove(connection)
+            self._selector.unregister(connection)
+
+            message = decode(data)
+            if message is not None:
+                yield Delivery(_sender_of(connection), message, connection)
+                continue
+            if data:
+                self.dropped += 1
+            connection.close()
+
+    def _use_listener(self, listener: socket.socket) -> None:
+        self._listener = listener
+        listener.setblocking(False)
+        self._selector.register(listener, selectors.EVENT_READ)
+
+    def _accept_connections(self) -> None:
+        # `accept` raises once nobody else is waiting.
         with contextlib.suppress(OSError):
-            for _ in range(256):
-                self._links.append(self._listener.accept()[0])
-                self._selector.register(self._links[-1], selectors.EVENT_READ)
-        for link in list(self._links):
-            try:
-                data = link.recv(_LARGEST_MESSAGE, socket.MSG_DONTWAIT)
-            except BlockingIOError:
-                continue
-            except OSError:
-                data = b""
-            self._links.remove(link)
-            self._selector.unregister(link)
-            if (message := _decode(data)) is None:
-                self.dropped += bool(data)
-                link.close()
-                continue
-            pid = _CREDENTIALS.unpack(link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))[0]
-            yield Letter(pid, message, link)
+            for _ in range(_MOST_ACCEPTED_AT_ONCE):
+                connection, _address = self._listener.accept()
+                self._connections.append(connection)
+                self._selector.register(connection, selectors.EVENT_READ)
 
 
-def _decode(data: bytes) -> _Json | SignalReport | None:
+def _receive(connection: socket.socket) -> bytes | None:
+    """Returns the message, which is empty if the sender has gone without one, or None if it has yet to come."""
     try:
-        if data.startswith(b"{"):
-            return _DECODER.decode(data)
-        kind, signal, code, thread, sender, parent, exiting, has_address, address = struct.unpack(SIGNAL_REPORT, data)
-        return SignalReport(
-            _KINDS[kind], signal, code, thread, sender, parent, bool(exiting), address if has_address else None
-        )
-    except (ValueError, KeyError, struct.error, msgspec.MsgspecError):
+        return connection.recv(_LARGEST_MESSAGE_BYTES, socket.MSG_DONTWAIT)
+    except BlockingIOError:
         return None
+    except OSError:
+        return b""
+
+
+def _sender_of(connection: socket.socket) -> int:
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER_CREDENTIALS.size)
+    pid, _, _ = _PEER_CREDENTIALS.unpack(credentials)
+    return int(pid)

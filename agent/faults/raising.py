@@ -1,4 +1,7 @@
-"""Exceptions as the hooks gave them, made fit to be stored."""
+"""Reads the exceptions that a living process has written to the runtime folder.
+
+Those are the exceptions that its threads are in the middle of, and the ones that have ended a thread.
+"""
 
 import re
 import time
@@ -9,121 +12,112 @@ import msgspec
 from msgspec.structs import replace
 
 from flightrec.agent.faults.exception_fate import Fate, fate_in_caller, fate_in_clean_up, fate_in_library, may_silence
+from flightrec.agent.faults.stored_exceptions import prepare_for_storage
 from flightrec.agent.stacks.sources import Sources, is_in_hooks
-from flightrec.analysis import origin_of_exception
 from flightrec.evidence.frames import user_frames
-from flightrec.evidence.masking import mask
-from flightrec.evidence.records import Chain, DeadThread, Frame, ProcessId, Raised
+from flightrec.evidence.records import Chain, DeadThread, Frame, ProcessId
 from flightrec.hooks import DEAD_THREADS, RAISING
 from flightrec.runtime import Runtime
 
 _T = TypeVar("_T")
 
-_LONGEST_MESSAGE = 2000
-# Launchers and frameworks that catch everything in order to report it. Their handlers are no recovery.
-_REPORTS_IT = re.compile(
+# These launchers and frameworks catch everything in order to report it, so their handlers are no recovery.
+_REPORTING_FILES = re.compile(
     r"/python3[.\dt]*/(?:multiprocessing/process|runpy|threading)\.py$"
     r"|/(?:torch|lightning|lightning_fabric|pytorch_lightning|deepspeed|hydra|transformers)/"
 )
 # A pool's loop is no retry. It hands the exception to whoever asks for the result, who may not print it.
-_HANDS_IT_OVER = re.compile(r"/python3[.\dt]*/(?:multiprocessing/pool|concurrent/futures/\w+)\.py$")
+_POOL_FILES = re.compile(r"/python3[.\dt]*/(?:multiprocessing/pool|concurrent/futures/\w+)\.py$")
 
 
-class _InFlight(msgspec.Struct):
-    way_up: tuple[Frame, ...]  # The frame that has it for now, then that one's callers.
-    types: tuple[str, ...]
+class _ExceptionInFlight(msgspec.Struct):
+    way_up: tuple[Frame, ...]  # The frame that has the exception, then that one's callers.
+    types: tuple[str, ...]  # The names of its class and of that one's bases.
     chain: Chain
     goes_on_up: bool = False  # By its bytecode, the frame that has it cannot recover.
 
 
-class _Death(msgspec.Struct):
+class _ThreadDeath(msgspec.Struct):
     name: str
     at_s: float
     chain: Chain
 
 
 def raising(runtime: Runtime, process: ProcessId, sources: Sources) -> tuple[Chain, ...]:
-    """Those that will go on up. One that the job can still recover from is its own business."""
+    """Returns the exceptions in flight that will go on up. Those that the job can recover from are left out."""
     chains = []
-    for each in _written(runtime, process, RAISING, list[_InFlight]):
-        fate = _fate(each, process, sources)
-        if fate is Fate.PRINTED:
-            chains.append(fit_to_store(each.chain, process, sources))
-        elif fate is Fate.SILENCED:
-            silenced = tuple(replace(raised, withheld=True) for raised in each.chain)
-            chains.append(fit_to_store(silenced, process, sources))
+    for exception in _read_list(runtime, process, RAISING, list[_ExceptionInFlight]):
+        fate = _predict_fate(exception, process, sources)
+        if fate is Fate.HANDLED:
+            continue
+        chain = exception.chain
+        if fate is Fate.SILENCED:
+            chain = tuple(replace(raised, withheld=True) for raised in chain)
+        chains.append(prepare_for_storage(chain, process, sources))
     return tuple(chains)
 
 
 def dead_threads(runtime: Runtime, process: ProcessId, sources: Sources) -> tuple[DeadThread, ...]:
-    return tuple(
-        DeadThread(each.name, round(time.monotonic() - each.at_s, 1), fit_to_store(each.chain, process, sources))
-        for each in _written(runtime, process, DEAD_THREADS, list[_Death])
-    )
+    """Returns the last few threads that an uncaught exception has ended."""
+    threads = []
+    for death in _read_list(runtime, process, DEAD_THREADS, list[_ThreadDeath]):
+        age_s = round(time.monotonic() - death.at_s, 1)
+        chain = prepare_for_storage(death.chain, process, sources)
+        threads.append(DeadThread(death.name, age_s, chain))
+    return tuple(threads)
 
 
-def fit_to_store(chain: Chain, process: ProcessId, sources: Sources, output: Sequence[str] = ()) -> Chain:
-    """With source lines, and with only those messages that the job would print or has in its `output`, masked."""
-    stored = []
-    for raised in chain:
-        frames = sources.frames(raised.frames, process)
-        message = mask(raised.message, sources.secrets)
-        if raised.withheld and not _is_in_output(message, output):
-            stored.append(_without_its_message(replace(raised, frames=frames)))
-        else:
-            stored.append(replace(raised, frames=frames, message=_shortened(message), withheld=False))
-    return tuple(stored)
+def _read_list(runtime: Runtime, process: ProcessId, suffix: str, kind: type[list[_T]]) -> list[_T]:
+    path = runtime.path / f"{process.pid}-{process.started}{suffix}"
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=kind)
+    except (OSError, ValueError, msgspec.MsgspecError):
+        return []
 
 
-def _is_in_output(message: str, output: Sequence[str]) -> bool:
-    text = "\n".join(output)
-    return bool(message) and all(line in text for line in message.splitlines())
-
-
-def _without_its_message(raised: Raised) -> Raised:
-    """A rank that hides the backend's error behind one of its own is still only reacting to a peer."""
-    reaction = origin_of_exception(replace(raised, withheld=False))
-    return replace(raised, message="", reaction=reaction)
-
-
-def _shortened(message: str) -> str:
-    half = _LONGEST_MESSAGE // 2
-    return message if len(message) <= _LONGEST_MESSAGE else f"{message[:half]} … {message[-half:]}"
-
-
-def _fate(exception: _InFlight, process: ProcessId, sources: Sources) -> Fate:
+def _predict_fate(exception: _ExceptionInFlight, process: ProcessId, sources: Sources) -> Fate:
+    """Returns the highest of the exception's fates in the frames that it has to pass."""
     holder, *callers = exception.way_up
-    if source := sources.text(holder.file, process):
-        fate = fate_in_clean_up(source, holder.line, exception.types)
-    else:
-        fate = Fate.SILENCED if exception.goes_on_up else Fate.HANDLED
-    own = user_frames(exception.way_up)
+    fate = _fate_in_holder(exception, holder, sources.text(holder.file, process))
+
+    jobs_own_frames = user_frames(exception.way_up)
+    # A recursion repeats its frames, and each needs to be judged only once.
     for caller in dict.fromkeys(callers):
         if fate is Fate.HANDLED:
             break
         if is_in_hooks(caller):
             continue
-        source = b"" if caller.file.startswith("<") else sources.text(caller.file, process)
-        if caller in own:
-            fate = max(fate, fate_in_caller(source, caller.line, exception.types))
+        source = b"" if _is_generated(caller) else sources.text(caller.file, process)
+        if caller in jobs_own_frames:
+            fate_here = fate_in_caller(source, caller.line, exception.types)
         else:
-            fate = max(fate, _fate_outside_the_job(caller, source, exception.types))
+            fate_here = _fate_outside_the_job(caller, source, exception.types)
+        fate = max(fate, fate_here)
     return fate
 
 
+def _fate_in_holder(exception: _ExceptionInFlight, holder: Frame, source: bytes) -> Fate:
+    if source:
+        return fate_in_clean_up(source, holder.line, exception.types)
+    # The bytecode tells whether the frame can recover, but not whether it will print the message.
+    return Fate.SILENCED if exception.goes_on_up else Fate.HANDLED
+
+
 def _fate_outside_the_job(caller: Frame, source: bytes, types: Sequence[str]) -> Fate:
-    if _HANDS_IT_OVER.search(caller.file):
+    if _POOL_FILES.search(caller.file):
         return Fate.SILENCED
-    is_generated = caller.file.startswith("<")
-    # This only passes it to a context manager's generator, whose own frame has been judged.
+    if not _never_recovers(caller):
+        return fate_in_library(source, caller.line, types)
+    return Fate.SILENCED if may_silence(source, caller.line) else Fate.PRINTED
+
+
+def _never_recovers(caller: Frame) -> bool:
+    # contextlib only passes the exception to a context manager's generator, whose own frame has been judged.
     is_leaving_a_with = caller.file.endswith("/contextlib.py") and caller.function in ("__exit__", "__aexit__")
-    if is_generated or is_leaving_a_with or _REPORTS_IT.search(caller.file):
-        return Fate.SILENCED if may_silence(source, caller.line) else Fate.PRINTED
-    return fate_in_library(source, caller.line, types)
+    only_reports = _REPORTING_FILES.search(caller.file) is not None
+    return _is_generated(caller) or is_leaving_a_with or only_reports
 
 
-def _written(runtime: Runtime, process: ProcessId, suffix: str, kind: type[list[_T]]) -> list[_T]:
-    try:
-        return msgspec.json.decode((runtime.path / f"{process.pid}-{process.started}{suffix}").read_bytes(), type=kind)
-    except (OSError, ValueError, msgspec.MsgspecError):
-        return []
+def _is_generated(frame: Frame) -> bool:
+    """Returns whether the frame's code has no file, like "<string>" or "<frozen runpy>"."""
+    return frame.file.startswith("<")

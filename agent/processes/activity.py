@@ -1,27 +1,50 @@
-"""Whether a job that has no collectives to count is doing anything at all."""
+"""Tells whether a job that has no collectives to count is doing anything at all."""
 
 import time
 
 from flightrec.agent.processes import procfs
 from flightrec.agent.processes.rank_table import RankTable
 
-_LOOK_EVERY_S = 0.5
-_IDLE_CPU_S = 0.015  # Per look. Timers and watchdog threads cost a clock tick now and then.
+_SAMPLE_EVERY_S = 0.5
+# Timers and watchdog threads cost a clock tick now and then, so this much CPU between two samples is still idle.
+_IDLE_CPU_S = 0.015
 
 
-class Activity:
-    def __init__(self, census: RankTable) -> None:
-        self._census = census
-        self._usage: dict[int, tuple[float, int]] = {}
-        self._looked_at = 0.0
+class ActivityCounter:
+    def __init__(self, rank_table: RankTable) -> None:
+        self._rank_table = rank_table
+        self._usage_by_pid: dict[int, procfs.Usage] = {}
+        self._sampled_at = 0.0
         self._count = 0
 
     def count(self) -> int:
-        """Grows whenever a process of the job computes, reads, writes, starts or ends."""
-        if time.monotonic() - self._looked_at >= _LOOK_EVERY_S:
-            before, self._looked_at = self._usage, time.monotonic()
-            self._usage = {p.pid: usage for p in self._census.tree() if (usage := procfs.usage(p.pid))}
-            self._count += self._usage.keys() != before.keys() or any(
-                cpu_s - before[pid][0] > _IDLE_CPU_S or io != before[pid][1] for pid, (cpu_s, io) in self._usage.items()
-            )
+        """Returns a number that grows whenever a process of the job computes, reads, writes, starts or ends."""
+        now = time.monotonic()
+        if now - self._sampled_at < _SAMPLE_EVERY_S:
+            return self._count
+        self._sampled_at = now
+
+        before = self._usage_by_pid
+        self._usage_by_pid = self._sample_usage()
+        if _was_active(before, self._usage_by_pid):
+            self._count += 1
         return self._count
+
+    def _sample_usage(self) -> dict[int, procfs.Usage]:
+        usage_by_pid = {}
+        for process in self._rank_table.job_processes():
+            usage = procfs.usage(process.pid)
+            if usage is not None:
+                usage_by_pid[process.pid] = usage
+        return usage_by_pid
+
+
+def _was_active(before: dict[int, procfs.Usage], after: dict[int, procfs.Usage]) -> bool:
+    if before.keys() != after.keys():
+        return True
+    for pid, usage in after.items():
+        has_computed = usage.cpu_s - before[pid].cpu_s > _IDLE_CPU_S
+        has_done_io = usage.io_bytes != before[pid].io_bytes
+        if has_computed or has_done_io:
+            return True
+    return False

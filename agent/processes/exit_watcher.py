@@ -1,160 +1,165 @@
-"""The processes that are watched for their deaths, and whom any process of the job answers to."""
+"""Watches the job's processes on this node, and tells of their deaths in order."""
 
 import functools
 import select
 import socket
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from flightrec.agent.faults.inbox import Hello
 from flightrec.agent.processes import memory
-from flightrec.agent.processes.procfs import is_python
+from flightrec.agent.processes.members import Members
 from flightrec.agent.processes.rank_table import pid_of
-from flightrec.agent.processes.watched import Watched
+from flightrec.agent.processes.watched import WatchedProcess
 from flightrec.evidence.records import Process, ProcessId
-from flightrec.runtime import Pid, Role, Runtime, ancestors_of
+from flightrec.runtime import Pid, Runtime
 
-_SAMPLE_S = 1.5
-_STATUS_S = 0.3  # For a launcher to reap a rank and say how it ended. torchrun looks every 0.1 s.
+_SAMPLE_EVERY_S = 1.5
+# How long a launcher is given to reap a rank and say how it ended. torchrun looks every 0.1 s.
+_WAIT_FOR_STATUS_S = 0.3
+
+
+def running_process(process: Pid, attempt: int = 0) -> Process:
+    """Returns the record of a process of which nothing but its identity is known."""
+    process_id = ProcessId(attempt, socket.gethostname(), process.pid, process.started)
+    return Process(process_id, "running")
 
 
 class ExitWatcher:
     def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._members: set[Pid] = set()
-        self._deaths = select.epoll()
-        self._watched: dict[int, Watched] = {}
-        self._finished: set[tuple[int, int]] = set()
-        self._sampled_at = time.monotonic()
+        self.members = Members(runtime)
         self.has_ranks = False  # Ever, on any node. Until then the job may be one plain process.
-        self.newcomers = 0
-        self.attempt = 0
-        self.wrappers: set[int] = set()
-        self.roots: set[int] = set()  # Their commands.
-        self.tasks: set[int] = set()  # What a scheduler has started with no wrapper.
+        self.ranks_seen = 0  # This grows when the job starts anew.
+        self.attempt = 0  # That of the rank that was last seen.
+        self._watched: dict[int, WatchedProcess] = {}
+        self._deaths = select.epoll()
+        self._finished: set[Pid] = set()  # Their deaths have been told, but their rings are still there.
+        self._sampled_at = time.monotonic()
 
     def fileno(self) -> int:
+        """Returns a descriptor that becomes readable when a watched process dies."""
         return self._deaths.fileno()
 
-    def get(self, pid: int) -> Watched | None:
+    def get(self, pid: int) -> WatchedProcess | None:
         return self._watched.get(pid)
 
-    def ranks(self) -> list[Watched]:
-        return [watched for watched in self._watched.values() if watched.process.rank is not None]
+    def watched_among(self, pids: Iterable[int]) -> list[WatchedProcess]:
+        return [self._watched[pid] for pid in pids if pid in self._watched]
 
-    def is_bystander(self, watched: Watched) -> bool:
-        """Whether a process with no rank runs beside a job that has formed, and is not its launcher."""
-        living = [rank for rank in self.ranks() if rank.died_at is None]
-        if not living or any(watched.process.id.pid in rank.ancestors for rank in living):
-            return False
-        # While the ranks are still joining, it may be one whose number is not known yet.
-        return all(_has_joined(rank.process) for rank in living)
+    def living_ranks(self) -> list[WatchedProcess]:
+        return [watched for watched in self._watched.values() if watched.is_rank and watched.died_at is None]
 
-    def watch(self, process: Process, parent: int | None = None) -> Watched:
+    def is_whole_job(self, pid: int) -> bool:
+        """Returns whether this is the command of a job that has no ranks."""
+        return pid in self.members.roots and not self.has_ranks
+
+    def watch(self, process: Process, parent: int | None = None) -> WatchedProcess:
+        """Starts to watch the process if it is new. If it has a rank, its record is brought up to date."""
         watched = self._watched.get(process.id.pid)
         if watched is None or watched.process.id.started != process.id.started:
-            watched = self._watched[process.id.pid] = Watched.of(replace(process, rank=None), parent)
-            if watched.pidfd is not None:
-                self._deaths.register(watched.pidfd, select.EPOLLIN | select.EPOLLONESHOT)
+            watched = self._start_watching(replace(process, rank=None), parent)
         if process.rank is not None:
-            self.newcomers += watched.process.rank is None
-            self.has_ranks, self.attempt = True, process.id.attempt
-            watched.process = process
-            for above in filter(None, map(self._watched.get, watched.ancestors)):
-                if above.process.presumed:  # It was a launcher after all.
-                    above.process = replace(above.process, rank=None, world_size=None, presumed=False)
+            self._update_rank(watched, process)
         return watched
 
-    def enrol(self) -> None:
-        """Takes in the members that have come since the last time."""
-        roles: dict[Role, set[int]] = {"wrapper": self.wrappers, "root": self.roots, "task": self.tasks}
-        for role, pids in roles.items() if set(self._runtime.members(*roles)) - self._members else ():
-            for member in set(self._runtime.members(role)) - self._members:
-                self._members.add(member)
-                pids.add(member.pid)
-                if role != "wrapper":
-                    self.watch(_process(member.pid, member.started)).is_task = role == "task"
+    def watch_new_members(self) -> None:
+        """Starts to watch the commands and tasks that have come since the last call."""
+        for member in self.members.refresh():
+            if member.role != "wrapper":
+                watched = self.watch(running_process(member.process))
+                watched.is_task = member.role == "task"
 
-    def follow(self, recorded: Iterable[Process]) -> None:
-        """Takes in the ranks that have rings, and keeps the memory trend."""
-        recorded = list(recorded)
-        for process in recorded:
-            if (process.id.pid, process.id.started) not in self._finished:
-                self.watch(replace(process, notes=()))
-        self._finished &= {(process.id.pid, process.id.started) for process in recorded}
-        if time.monotonic() - self._sampled_at >= _SAMPLE_S:
-            self._sampled_at = time.monotonic()
-            oom_kills = functools.cache(memory.oom_kills)  # A node's ranks mostly share a cgroup.
-            for watched in self._watched.values():
-                watched.sample(oom_kills)
+    def follow(self, recorded_ranks: Sequence[Process]) -> None:
+        """Watches the ranks that have rings, and samples each watched process now and then."""
+        recorded_pids = set()
+        for rank in recorded_ranks:
+            pid = pid_of(rank.id)
+            recorded_pids.add(pid)
+            if pid not in self._finished:
+                self.watch(replace(rank, notes=()))
+        self._finished &= recorded_pids
 
-    def greet(self, pid: int, hello: Hello) -> None:
-        """RANK is inherited: by a launcher from the scheduler, and by a rank's children from it."""
-        above = (self._watched.get(ancestor) for ancestor in (hello.parent, *ancestors_of(hello.parent)))
-        ranks = [watched.process for watched in above if watched and watched.process.rank is not None]
-        same = (p.rank == hello.rank and (not p.presumed or p.world_size == hello.world_size) for p in ranks)
-        known = self._watched.get(pid)
-        helper = is_python(hello.parent) and hello.parent not in self.wrappers  # A task is the first Python in it.
-        if any(same) or (hello.presumed and (ranks or helper or (known and known.process.ring))):
-            return
-        process = replace(_process(pid, hello.started, hello.attempt), presumed=bool(hello.presumed))
-        self.watch(replace(process, rank=hello.rank, world_size=hello.world_size), hello.parent)
+        if time.monotonic() - self._sampled_at >= _SAMPLE_EVERY_S:
+            self._sample_all()
 
-    def identify(self, pid: int, parent: int, started: int | None = None) -> tuple[Watched, Watched | None]:
-        """The process, watched from now on, and the one that answers for it: itself, an ancestor, or none."""
-        watched = self._watched.get(pid) or self.watch(_process(pid, started or _started(pid)), parent)
-        line = [watched, *filter(None, map(self._watched.get, watched.ancestors))]
-        owner = next((each for each in line if each.process.rank is not None), None)
-        if owner is None and not self.has_ranks:
-            top = next((pid for pid in reversed(self._within_job(watched.ancestors)) if is_python(pid)), None)
-            owner = watched if top is None else self.identify(top, 0)[0]
-        return watched, owner
+    def take_dead(self, *, hurry: bool) -> list[WatchedProcess]:
+        """Returns each dead process once, in the order of the deaths, as soon as its status is known or will not be.
 
-    def dead(self, *, hurry: bool) -> Iterator[Watched]:
-        """Each process once, in the order of their deaths, as soon as its status is known or will not be."""
+        With `hurry`, no status is waited for.
+        """
         now = time.monotonic()
-        first = [descriptor for descriptor, _ in self._deaths.poll(0)]
-        for watched in sorted(self._watched.values(), key=lambda w: first.index(w.pidfd) if w.pidfd in first else 0):
-            suspect = hurry or watched.pidfd is None or watched.pidfd in first
-            if watched.died_at is None and suspect and not watched.alive():
-                watched.died_at = time.monotonic()
-        for watched in sorted((w for w in self._watched.values() if w.died_at), key=lambda w: w.died_at or 0):
+        self._note_deaths(check_all=hurry)
+        dead = [watched for watched in self._watched.values() if watched.died_at is not None]
+        dead.sort(key=_time_of_death)
+
+        taken = []
+        for watched in dead:
             watched.find_status()
-            if (
-                watched.status is None
-                and not hurry
-                and not watched.is_task
-                and now - (watched.died_at or 0) < _STATUS_S
-            ):
-                return
-            watched.close()
-            del self._watched[watched.process.id.pid]
-            self._finished.add((watched.process.id.pid, watched.process.id.started))
-            yield watched
-            if watched.process.id.pid in self.tasks:  # A long script may start thousands.
-                self.tasks.remove(watched.process.id.pid)
-                self._members.discard(pid_of(watched.process.id))
-                self._runtime.forget(pid_of(watched.process.id))
+            # Later deaths wait too, so that the order is kept.
+            if not hurry and _may_yet_get_status(watched, now):
+                break
+            self._stop_watching(watched)
+            taken.append(watched)
+        return taken
 
-    def _within_job(self, ancestors: list[int]) -> list[int]:
-        ends = (at + (pid in self.tasks) for at, pid in enumerate(ancestors) if pid in self.wrappers | self.tasks)
-        return ancestors[: next(ends, 0)]
+    def _start_watching(self, process: Process, parent: int | None) -> WatchedProcess:
+        watched = WatchedProcess(process, parent)
+        self._watched[watched.pid] = watched
+        if watched.pidfd is not None:
+            self._deaths.register(watched.pidfd, select.EPOLLIN | select.EPOLLONESHOT)
+        return watched
+
+    def _stop_watching(self, watched: WatchedProcess) -> None:
+        watched.close()
+        del self._watched[watched.pid]
+        pid = pid_of(watched.process.id)
+        self._finished.add(pid)
+        self.members.forget_if_a_task(pid)
+
+    def _update_rank(self, watched: WatchedProcess, rank: Process) -> None:
+        if not watched.is_rank:
+            self.ranks_seen += 1
+        self.has_ranks = True
+        self.attempt = rank.id.attempt
+        watched.process = rank
+        # A task that was presumed to be a rank, and that has started one, is a launcher after all.
+        for ancestor in self.watched_among(watched.ancestors):
+            if ancestor.process.presumed:
+                ancestor.process = replace(ancestor.process, rank=None, world_size=None, presumed=False)
+
+    def _sample_all(self) -> None:
+        self._sampled_at = time.monotonic()
+        # The ranks of a node mostly share a cgroup, so each cgroup is read only once.
+        count_oom_kills = functools.cache(memory.count_oom_kills)
+        for watched in self._watched.values():
+            watched.sample(count_oom_kills)
+
+    def _note_deaths(self, *, check_all: bool) -> None:
+        """Gives a time of death to each process that has just died."""
+        # epoll gives the pidfds in the order in which their processes died.
+        order_of_death: dict[int | None, int] = {}
+        for position, (pidfd, _) in enumerate(self._deaths.poll(0)):
+            order_of_death[pidfd] = position
+
+        suspects = []
+        for watched in self._watched.values():
+            may_have_died = check_all or watched.pidfd is None or watched.pidfd in order_of_death
+            if may_have_died and watched.died_at is None:
+                suspects.append(watched)
+        suspects.sort(key=lambda watched: order_of_death.get(watched.pidfd, 0))
+
+        for watched in suspects:
+            if not watched.is_alive():
+                watched.died_at = time.monotonic()
 
 
-def _has_joined(process: Process) -> bool:
-    if process.ring is None:
-        return process.still_s is not None
-    return any(not channel.group.is_start_up for channel in process.ring.channels)
+def _time_of_death(watched: WatchedProcess) -> float:
+    return watched.died_at or 0.0
 
 
-def _process(pid: int, started: int, attempt: int = 0) -> Process:
-    return Process(ProcessId(attempt, socket.gethostname(), pid, started), "running")
-
-
-def _started(pid: int) -> int:
-    try:
-        return Pid.of(pid).started
-    except OSError:
-        return 0
+def _may_yet_get_status(watched: WatchedProcess, now: float) -> bool:
+    # A task's parent is the scheduler, which has no hooks to tell us.
+    if watched.status is not None or watched.is_task:
+        return False
+    return now - _time_of_death(watched) < _WAIT_FOR_STATUS_S

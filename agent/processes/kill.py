@@ -1,4 +1,4 @@
-"""`--on-hang kill`: ends every process of the job on this node."""
+"""Ends every process of the job on this node, for `--on-hang kill`."""
 
 import contextlib
 import signal
@@ -10,30 +10,42 @@ import psutil
 from flightrec.agent.processes.rank_table import RankTable
 
 _GRACE_S = 3.0
-_GIVE_UP_S = 10.0
+_GIVE_UP_AFTER_S = 10.0
+_POLL_S = 0.05
 
 
-def kill_job(census: RankTable, meanwhile: Callable[[], object]) -> None:
-    """SIGTERM first, so that a launcher can end what it started elsewhere; then SIGKILL."""
-    started = time.monotonic()
-    seen = set(census.tree())
-    for number in (signal.SIGTERM, signal.SIGCONT):
-        _send(seen, number)
-    while time.monotonic() - started < _GIVE_UP_S:
-        seen = set(filter(_is_alive, seen | set(census.tree())))
-        if not seen:
+def kill_job(rank_table: RankTable, meanwhile: Callable[[], object]) -> None:
+    """Sends SIGTERM, so that a launcher can end what it has started elsewhere, and then SIGKILL.
+
+    `meanwhile` is called again and again until the processes are gone.
+    """
+    started_at = time.monotonic()
+    processes = set(rank_table.job_processes())
+    _send_signal(processes, signal.SIGTERM)
+    # A stopped process acts on SIGTERM only once it runs again.
+    _send_signal(processes, signal.SIGCONT)
+
+    while time.monotonic() - started_at < _GIVE_UP_AFTER_S:
+        processes.update(rank_table.job_processes())
+        processes = {process for process in processes if _is_alive(process)}
+        if not processes:
             return
-        if time.monotonic() - started > _GRACE_S:
-            _send(seen, signal.SIGKILL)
+        if time.monotonic() - started_at > _GRACE_S:
+            _send_signal(processes, signal.SIGKILL)
         meanwhile()
-        time.sleep(0.05)
+        time.sleep(_POLL_S)
 
 
-def _send(processes: set[psutil.Process], number: int) -> None:
-    # Parents first: a launcher that saw its ranks die would restart them.
-    for process in sorted(processes, key=lambda process: (process.create_time(), process.pid)):
+def _send_signal(processes: set[psutil.Process], number: int) -> None:
+    # Parents go first, because a launcher that saw its ranks die would restart them.
+    for process in sorted(processes, key=_oldest_first):
+        # psutil refuses to send it if the pid has been reused.
         with contextlib.suppress(psutil.Error):
-            process.send_signal(number)  # psutil refuses if the pid has been reused.
+            process.send_signal(number)
+
+
+def _oldest_first(process: psutil.Process) -> tuple[float, int]:
+    return process.create_time(), process.pid
 
 
 def _is_alive(process: psutil.Process) -> bool:

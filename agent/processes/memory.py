@@ -1,74 +1,105 @@
-"""The job's memory limit: what is left of it for the tracers, and whether it has killed anything."""
+"""The job's memory cgroup: what its limit leaves for the stack tools, and whether it has killed anything."""
 
-import os
-import re
-import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
 _MOUNTS = Path("/sys/fs/cgroup")
-# For each version of cgroups, its names for the limit, the use, the reclaimable cache and the kills.
-_V1 = ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file", "memory.oom_control")
-_V2 = ("memory.max", "memory.current", "inactive_file", "memory.events")
-_RECENT_S = 60.0
+_OWN_MEMBERSHIP = Path("/proc/self/cgroup")
+
+# Reading a cgroup raises one of these if it is not mounted here, has no limit, or does not keep that count.
+_NOT_AVAILABLE = (OSError, ValueError, KeyError)
 
 
-def free_bytes(membership: Path = Path("/proc/self/cgroup"), mounts: Path = _MOUNTS) -> int:
-    free = [psutil.virtual_memory().available]
+class _Version(NamedTuple):
+    """Where one version of cgroups keeps each thing."""
+
+    mount: str
+    limit_file: str
+    usage_file: str
+    events_file: str
+    reclaimable_key: str  # In memory.stat.
+
+
+_V1 = _Version(
+    mount="memory",
+    limit_file="memory.limit_in_bytes",
+    usage_file="memory.usage_in_bytes",
+    events_file="memory.oom_control",
+    reclaimable_key="total_inactive_file",
+)
+_V2 = _Version(
+    mount="",
+    limit_file="memory.max",
+    usage_file="memory.current",
+    events_file="memory.events",
+    reclaimable_key="inactive_file",
+)
+
+
+class _Cgroup(NamedTuple):
+    folder: Path
+    version: _Version
+
+    def free_bytes(self) -> int:
+        statistics = self._read_counts("memory.stat")
+        reclaimable = statistics[self.version.reclaimable_key]
+        limit = self._read_number(self.version.limit_file)
+        used = self._read_number(self.version.usage_file)
+        return limit - used + reclaimable
+
+    def count_oom_kills(self) -> int:
+        events = self._read_counts(self.version.events_file)
+        return events["oom_kill"]
+
+    def _read_number(self, name: str) -> int:
+        return int((self.folder / name).read_text())
+
+    def _read_counts(self, name: str) -> dict[str, int]:
+        counts = {}
+        for line in (self.folder / name).read_text().splitlines():
+            key, value = line.split()
+            counts[key] = int(value)
+        return counts
+
+
+def free_bytes(membership: Path = _OWN_MEMBERSHIP, mounts: Path = _MOUNTS) -> int:
+    """Returns how much more memory this process may use, by the tightest of its host's and its cgroups' limits."""
+    free = psutil.virtual_memory().available
     try:
-        levels = list(_levels(membership.read_text(), mounts))
+        membership_text = membership.read_text()
     except OSError:
-        levels = []
-    for folder, (limit, used, cache, _) in levels:  # Any ancestor's limit binds.
+        return free
+    for cgroup in _memory_cgroups(membership_text, mounts):
         try:
-            reclaimable = _table(folder / "memory.stat")[cache]
-            free.append(int((folder / limit).read_text()) - int((folder / used).read_text()) + reclaimable)
-        except (OSError, ValueError, KeyError):  # No such level here, or no limit on it.
+            free = min(free, cgroup.free_bytes())
+        except _NOT_AVAILABLE:
             continue
-    return min(free)
+    return free
 
 
-def oom_kills(membership: str, mounts: Path = _MOUNTS) -> int | None:
-    """The count of the nearest cgroup that keeps one."""
-    for folder, (*_, events) in _levels(membership, mounts):
+def count_oom_kills(membership: str, mounts: Path = _MOUNTS) -> int | None:
+    """Returns the count of the nearest cgroup that keeps one. `membership` is the text of /proc/PID/cgroup."""
+    for cgroup in _memory_cgroups(membership, mounts):
         try:
-            return _table(folder / events)["oom_kill"]
-        except (OSError, ValueError, KeyError):
+            return cgroup.count_oom_kills()
+        except _NOT_AVAILABLE:
             continue
     return None
 
 
-def kernel_oom_line(pid: int) -> str:
-    """The kernel's recent word that it killed this pid, where its log may be read."""
-    try:
-        log = os.open("/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK)
-    except OSError:
-        return ""
-    try:
-        return find_oom_line(iter(lambda: os.read(log, 8192), b""), pid, time.monotonic())
-    except OSError:  # The end of the log.
-        return ""
-    finally:
-        os.close(log)
-
-
-def find_oom_line(records: Iterator[bytes], pid: int, now: float) -> str:
-    pattern = re.compile(rb"\d+,\d+,(\d+),[^;]*;(.*[Oo]ut of memory.*Killed process %d \([^)]*\))" % pid)
-    for match in filter(None, map(pattern.match, records)):
-        if now - int(match[1]) / 1e6 < _RECENT_S:  # Pids are reused.
-            return match[2].decode(errors="replace")
-    return ""
-
-
-def _levels(membership: str, mounts: Path) -> Iterator[tuple[Path, tuple[str, str, str, str]]]:
-    """A process's memory cgroup and those above it. A container sees its own at the top."""
-    for _, controllers, own in (line.split(":", 2) for line in membership.splitlines()):
-        if not controllers or "memory" in controllers.split(","):
-            for level in (Path(own), *Path(own).parents):
-                yield mounts / ("memory" if controllers else "") / level.relative_to("/"), _V1 if controllers else _V2
-
-
-def _table(path: Path) -> dict[str, int]:
-    return {name: int(value) for name, value in map(str.split, path.read_text().splitlines())}
+def _memory_cgroups(membership: str, mounts: Path) -> Iterator[_Cgroup]:
+    """Yields a process's memory cgroup and then those above it. A container sees its own at the top."""
+    for line in membership.splitlines():
+        _, controllers, own_path = line.split(":", 2)
+        if not controllers:
+            version = _V2
+        elif "memory" in controllers.split(","):
+            version = _V1
+        else:
+            continue
+        own = Path(own_path)
+        for level in (own, *own.parents):
+            yield _Cgroup(mounts / version.mount / level.relative_to("/"), version)

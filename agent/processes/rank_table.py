@@ -1,25 +1,34 @@
-"""Who is in the job on this node: its ranks, recorded or not, and their children."""
+"""The ranks of the job on this node, recorded or not, and their children."""
 
 import contextlib
 import operator
-import os
 import time
-from collections.abc import Container, Iterable
+from collections.abc import Container
 from pathlib import Path
 
 import psutil
 from msgspec.structs import replace
 
 from flightrec.agent.processes import claims, procfs
-from flightrec.agent.processes.ring import DAMAGE, RingReader
+from flightrec.agent.processes.describing import describe_lone_job, with_children
+from flightrec.agent.processes.job_processes import list_job_processes, without_other_agents
+from flightrec.agent.processes.ring import RingReader
+from flightrec.agent.processes.ring_file import DAMAGE
 from flightrec.evidence.records import Process, ProcessId
-from flightrec.hooks import layout
-from flightrec.hooks import names as names_module
+from flightrec.hooks import layout, names
 from flightrec.runtime import Pid, Runtime, ancestors_of
 
-_LEFT_BEHIND = (names_module.DEAD_THREADS, names_module.TRACER_NAMED)
-_CLEAR_EVERY_S = 10.0
-_MOVES = operator.itemgetter(layout.H_CALLS, layout.H_COMPLETIONS, layout.H_MARKS, layout.H_PHASE_NS, layout.H_EXITING)
+_LEFT_BEHIND_SUFFIXES = (names.DEAD_THREADS, names.TRACER_NAMED)
+_CLEAN_UP_EVERY_S = 10.0
+_STOPPED_OR_DEAD = "TtZX"  # The kernel's letters for those states.
+
+_get_progress_words = operator.itemgetter(
+    layout.H_CALLS,
+    layout.H_COMPLETIONS,
+    layout.H_MARKS,
+    layout.H_PHASE_NS,
+    layout.H_EXITING,
+)
 
 
 def pid_of(process: ProcessId) -> Pid:
@@ -27,154 +36,220 @@ def pid_of(process: ProcessId) -> Pid:
 
 
 class RankTable:
+    """Keeps a reader for each ring in the runtime folder."""
+
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._seen: set[str] = set()
-        self._cleared_at = 0.0
-        self._all_lived = False  # At the last look.
-        # Replaced, never changed in place: a capture reads it from another thread.
+        self._seen_ring_names: set[str] = set()
+        self._cleaned_up_at = 0.0
+        self._all_were_alive = False  # When the rings were last read.
+        # These two are replaced and never changed in place, because a capture reads them from another thread.
         self._readers: tuple[RingReader, ...] = ()
         self._ancestors: dict[ProcessId, list[int]] = {}
 
     def refresh(self, *, keep_dead: bool, attempt: int) -> None:
-        """Takes in new rings. The dead are kept as evidence until a later launch shows them to be history."""
-        readers = list(self._readers)
-        names = self._runtime.names()
-        if time.monotonic() - self._cleared_at > _CLEAR_EVERY_S:
-            self._cleared_at = time.monotonic()
-            self._clear_away(name for name in names if name.endswith(_LEFT_BEHIND))
-        for name in sorted({name for name in names if name.endswith(names_module.RING)} - self._seen):
-            self._seen.add(name)
-            with contextlib.suppress(*DAMAGE):
-                readers.append(RingReader(self._runtime.path / name))
-        keep_dead = keep_dead or (self._all_lived and len(readers) == len(self._readers))
-        for reader in [] if keep_dead else [reader for reader in readers if _is_history(reader, readers, attempt)]:
-            readers.remove(reader)
-            reader.path.unlink(missing_ok=True)
-            reader.path.with_suffix(names_module.RAISING).unlink(missing_ok=True)
-            self._seen.discard(reader.path.name)
-        self._ancestors = {r.id: self._ancestors.get(r.id) or ancestors_of(r.id.pid) for r in readers}
+        """Opens new rings. A dead rank's ring is kept as evidence until a later launch has taken its place."""
+        file_names = self._runtime.names()
+        if time.monotonic() - self._cleaned_up_at > _CLEAN_UP_EVERY_S:
+            self._cleaned_up_at = time.monotonic()
+            self._remove_files_left_behind(file_names)
+
+        new_readers = self._open_new_rings(file_names)
+        readers = [*self._readers, *new_readers]
+        nothing_has_changed = self._all_were_alive and not new_readers
+        if not keep_dead and not nothing_has_changed:
+            superseded = [reader for reader in readers if _is_superseded(reader, readers, attempt)]
+            for reader in superseded:
+                readers.remove(reader)
+                self._remove_ring(reader)
+
+        self._ancestors = {reader.id: self._find_ancestors(reader.id) for reader in readers}
         self._readers = tuple(readers)
 
-    def link_lost_rings(self, names: Container[str]) -> None:
-        """A ring whose file was removed lives on in its rank. An agent that takes this one's place finds it there."""
+    def link_lost_rings(self, file_names: Container[str]) -> None:
+        """Puts a link in the place of each ring whose file has been removed.
+
+        Such a ring lives on in its rank, and an agent that replaces this one finds it through the link.
+        """
         for reader in self._readers:
-            if reader.path.name in names:
-                continue
-            with contextlib.suppress(OSError):
-                for descriptor in Path(f"/proc/{reader.id.pid}/fd").iterdir():
-                    if reader.is_open_as(descriptor):
-                        reader.path.symlink_to(descriptor)
-                        break
+            if reader.path.name not in file_names:
+                with contextlib.suppress(OSError):
+                    _link_to_descriptor(reader)
 
     def recorded_ranks(self, *, history: bool = False, as_of_s: float | None = None) -> list[Process]:
+        """Returns the ranks that have rings. With `history` they have their calls, aged as of `as_of_s`."""
         now_ns = time.monotonic_ns() if as_of_s is None else round(as_of_s * 1e9)
-        found = [process for reader in self._readers if (process := _read(reader, history, now_ns)) is not None]
-        self._all_lived = sum(process.state != "exited" for process in found) == len(self._readers)
-        # One that has only loaded a library, and whose descendants have made groups, is their launcher.
-        launchers = {pid for process in found if process.ring for pid in self._ancestors.get(process.id, ())}
-        found = [p for p in found if p.ring or p.notes or p.id.pid not in launchers]
-        return [process for process in found if not self._has_a_world_of_its_own(process, found)]
+        processes = []
+        for reader in self._readers:
+            process = _read_rank(reader, history, now_ns)
+            if process is not None:
+                processes.append(process)
+
+        living = [process for process in processes if process.state != "exited"]
+        self._all_were_alive = len(living) == len(self._readers)
+
+        ranks = self._without_launchers(processes)
+        return [rank for rank in ranks if not self._is_helper_of_any(rank, ranks)]
 
     def position(self) -> object:
-        """Changes whenever a rank moves, and costs far less than `recorded_ranks`."""
-        with contextlib.suppress(*DAMAGE):
-            return [_MOVES(reader.header()) for reader in self._readers]
-        return None
+        """Returns a value that changes whenever a rank moves. This costs far less than `recorded_ranks`."""
+        try:
+            return [_get_progress_words(reader.header()) for reader in self._readers]
+        except DAMAGE:
+            return None
 
     def ask_for_exact_completion(self, frozen: Container[ProcessId] = ()) -> bool:
-        """True once every rank that can answer has."""
-        answered = True
-        for reader in (reader for reader in self._readers if reader.id not in frozen):
-            with contextlib.suppress(*DAMAGE):
-                answered &= reader.ask_for_exact_completion() or pid_of(reader.id).state() in "TtZX"
-        return answered
+        """Asks each rank that is not `frozen` to settle its counters. Returns True once all that can answer have."""
+        all_have_answered = True
+        for reader in self._readers:
+            if reader.id in frozen:
+                continue
+            try:
+                has_answered = reader.ask_for_exact_completion()
+            except DAMAGE:
+                continue
+            if not has_answered and pid_of(reader.id).state() not in _STOPPED_OR_DEAD:
+                all_have_answered = False
+        return all_have_answered
 
     def everyone(self, *, alone: bool = False) -> list[Process]:
-        """The ranks and their descendants, without histories. The launcher is left out, and so alone."""
+        """Returns the ranks and their descendants, without histories. The launcher is left out, so it is never traced.
+
+        With `alone`, a job that has no ranks is taken for a job of one process.
+        """
         ranks = self.recorded_ranks()
-        ranks += self._unrecorded_ranks(ranks)
+        ranks += self._find_unrecorded_ranks(ranks)
         if not ranks and alone:
-            root = next((root.pid for root in self._runtime.members("root") if root.alive()), None)
-            return claims.lone_process(self.tree(), root)
-        rank_pids = {rank.id.pid for rank in ranks}
-        return ranks + [child for rank in ranks for child in claims.children(rank, rank_pids)]
+            root_pid = self._find_living_root()
+            return describe_lone_job(self.job_processes(), root_pid)
+        return with_children(ranks)
 
     def count_unrecorded(self) -> int:
-        """Ranks that are in a group and have no ring: the hooks did not reach them."""
-        return sum(rank.distributed for rank in self._unrecorded_ranks(self.recorded_ranks()))
+        """Returns how many ranks have joined a group yet have no ring, because the hooks did not reach them."""
+        unrecorded = self._find_unrecorded_ranks(self.recorded_ranks())
+        return len([rank for rank in unrecorded if rank.distributed])
 
-    def tree(self) -> list[psutil.Process]:
-        """Every process of the job, orphans too: the wrappers adopt them."""
-        daemons = [pid for name in ("agent", "collector") if (pid := self._runtime.daemon(name)) is not None]
-        ours = {pid.pid for pid in daemons} | {child.pid for pid in daemons for child in pid.descendants()}
-        found = [process for wrapper in self._runtime.members("wrapper") for process in wrapper.descendants()]
-        for pid in (*self._runtime.members("root", "task"), *(pid_of(reader.id) for reader in self._readers)):
-            with contextlib.suppress(psutil.Error):
-                if pid.alive() and (process := psutil.Process(pid.pid)) not in found:
-                    found += [process, *pid.descendants()]
-        return [process for process in dict.fromkeys(found) if process.pid not in ours]
+    def job_processes(self) -> list[psutil.Process]:
+        """Returns every process of the job on this node, whether or not it is a rank."""
+        ranks = [pid_of(reader.id) for reader in self._readers]
+        return list_job_processes(self._runtime, ranks)
 
-    def _clear_away(self, names: Iterable[str]) -> None:
-        """The files of processes that have ended. A long job may start any number of helpers."""
-        for name in names:
+    def _open_new_rings(self, file_names: list[str]) -> list[RingReader]:
+        ring_names = {name for name in file_names if name.endswith(names.RING)}
+        readers = []
+        for name in sorted(ring_names - self._seen_ring_names):
+            self._seen_ring_names.add(name)
+            with contextlib.suppress(*DAMAGE):
+                readers.append(RingReader(self._runtime.path / name))
+        return readers
+
+    def _remove_ring(self, reader: RingReader) -> None:
+        reader.path.unlink(missing_ok=True)
+        reader.path.with_suffix(names.RAISING).unlink(missing_ok=True)
+        self._seen_ring_names.discard(reader.path.name)
+
+    def _remove_files_left_behind(self, file_names: list[str]) -> None:
+        """Removes the files of processes that have ended, because a long job may start any number of helpers."""
+        for name in file_names:
+            if not name.endswith(_LEFT_BEHIND_SUFFIXES):
+                continue
             with contextlib.suppress(OSError, ValueError, TypeError):
                 if not Pid.of_file(name).alive():
                     (self._runtime.path / name).unlink()
 
-    def _unrecorded_ranks(self, recorded: list[Process]) -> list[Process]:
-        if any(rank.replica for rank in recorded):  # Every replica's variables claim the same numbers.
+    def _find_ancestors(self, process: ProcessId) -> list[int]:
+        """Returns the ancestors as they were first seen, since /proc has none for a dead process."""
+        return self._ancestors.get(process) or ancestors_of(process.pid)
+
+    def _find_living_root(self) -> int | None:
+        for root in self._runtime.members("root"):
+            if root.alive():
+                return root.pid
+        return None
+
+    def _find_unrecorded_ranks(self, recorded: list[Process]) -> list[Process]:
+        # The variables of every replica claim the same numbers, so they tell nothing.
+        if any(rank.replica for rank in recorded):
             return []
-        return [
-            replace(rank, notes=("it has recorded nothing",), distributed=claims.is_distributed(rank.id.pid))
-            for rank in claims.claimants(_without_other_agents(self.tree()), recorded)
-        ]
+        processes = without_other_agents(self.job_processes())
+        unrecorded = []
+        for rank in claims.find_claimed_ranks(processes, recorded):
+            distributed = claims.is_distributed(rank.id.pid)
+            unrecorded.append(replace(rank, notes=("it has recorded nothing",), distributed=distributed))
+        return unrecorded
 
-    def _has_a_world_of_its_own(self, process: Process, ranks: list[Process]) -> bool:
-        """A rank's child that makes its own groups (a checkpoint writer, a server) is still no rank."""
+    def _without_launchers(self, processes: list[Process]) -> list[Process]:
+        """Leaves out a process that has only loaded a library, if its descendants have made groups."""
+        above_a_ring: set[int] = set()
+        for process in processes:
+            if process.ring is not None:
+                above_a_ring.update(self._ancestors.get(process.id, ()))
+
+        ranks = []
+        for process in processes:
+            # A note says that the process has recorded, though its ring is damaged or turned off.
+            has_recorded = process.ring is not None or bool(process.notes)
+            if has_recorded or process.id.pid not in above_a_ring:
+                ranks.append(process)
+        return ranks
+
+    def _is_helper_of_any(self, process: Process, ranks: list[Process]) -> bool:
+        """Returns whether this is a rank's child that makes groups of its own, as a checkpoint writer may."""
         ancestors = self._ancestors.get(process.id, [])
-        return any(
-            parent.id.pid in ancestors and (parent.rank == process.rank or parent.world_size != process.world_size)
-            for parent in ranks
-        )
+        for rank in ranks:
+            if rank.id.pid not in ancestors:
+                continue
+            # Some launchers make rank 0 the parent of its peers, which have other numbers in the same world.
+            is_a_peer = rank.rank != process.rank and rank.world_size == process.world_size
+            if not is_a_peer:
+                return True
+        return False
 
 
-def _without_other_agents(tree: list[psutil.Process]) -> list[psutil.Process]:
-    """A container in which the hooks have run has an agent of its own, which answers for what is in it."""
-    places = {process: procfs.namespaces(process.pid) for process in tree}
-    ours = procfs.namespaces(os.getpid())
-    taken = {place for process, place in places.items() if place != ours and _is_an_agent(process)}
-    return [process for process, place in places.items() if place not in taken]
+def _link_to_descriptor(reader: RingReader) -> None:
+    for descriptor_link in Path(f"/proc/{reader.id.pid}/fd").iterdir():
+        if reader.is_open_as(descriptor_link):
+            reader.path.symlink_to(descriptor_link)
+            return
 
 
-def _is_an_agent(process: psutil.Process) -> bool:
-    with contextlib.suppress(psutil.Error):
-        return process.cmdline()[1:4] == ["-m", "flightrec", "agent"]
-    return False
+def _read_rank(reader: RingReader, history: bool, now_ns: int) -> Process | None:
+    """Returns the process that writes the ring, or None if its rank is not known."""
+    process = Process(reader.id, procfs.run_state(pid_of(reader.id)))
+    try:
+        is_turned_off = reader.is_turned_off()
+        process = reader.describe(process)
+        ring = reader.read(history=history, now_ns=now_ns)
+    except DAMAGE as error:
+        process = replace(process, notes=(f"its ring cannot be read: {error}",))
+    else:
+        notes = ("an error in the hooks turned its recording off",) if is_turned_off else ()
+        process = replace(process, ring=ring, notes=notes)
+    return None if process.rank is None else process
 
 
-def _is_history(reader: RingReader, readers: list[RingReader], attempt: int) -> bool:
+def _is_superseded(reader: RingReader, readers: list[RingReader], attempt: int) -> bool:
+    """Returns whether the ring's process is dead and a later launch has taken its place."""
     if pid_of(reader.id).alive():
         return False
     if reader.id.attempt < attempt:
         return True
     with contextlib.suppress(*DAMAGE):
-        dead = reader.placed(Process(reader.id, "exited"))
-        for later in (other for other in readers if other.id.started > reader.id.started and pid_of(other.id).alive()):
-            other = later.placed(Process(later.id, "running"))
-            another_world = later.id.attempt != reader.id.attempt or other.world_size not in (dead.world_size, None)
-            if other.rank == dead.rank or (another_world and not dead.replica):
+        dead = reader.describe(Process(reader.id, "exited"))
+        for other in readers:
+            if other.id.started <= reader.id.started or not pid_of(other.id).alive():
+                continue
+            later = other.describe(Process(other.id, "running"))
+            if _takes_the_place_of(later, dead):
                 return True
     return False
 
 
-def _read(reader: RingReader, history: bool, now_ns: int) -> Process | None:
-    process = Process(reader.id, procfs.run_state(pid_of(reader.id)))
-    try:
-        process, off = reader.placed(process), reader.header()[layout.H_OFF]
-        ring = reader.read(history=history, now_ns=now_ns)
-    except DAMAGE as error:
-        return replace(process, notes=(f"its ring cannot be read: {error}",)) if process.rank is not None else None
-    if process.rank is None:
-        return None
-    return replace(process, ring=ring, notes=("an error in the hooks turned its recording off",) if off else ())
+def _takes_the_place_of(later: Process, dead: Process) -> bool:
+    if later.rank == dead.rank:
+        return True
+    # Replicas restart and differ in size independently, so those signs of a new launch mean nothing among them.
+    if dead.replica:
+        return False
+    has_another_size = later.world_size not in (dead.world_size, None)
+    return has_another_size or later.id.attempt != dead.id.attempt

@@ -1,207 +1,223 @@
-"""The ring's reader. It needs nothing of the writer, which may hold the GIL, be stopped or be dead."""
+"""Reads a rank's ring. This needs nothing of the rank, which may hold the GIL, be stopped or be dead."""
 
-import os
 import socket
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import NamedTuple
 
-import msgspec
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
+from flightrec.agent.processes.ring_file import RingFile, none_if_unknown
+from flightrec.agent.processes.ring_history import read_call_table, with_history
 from flightrec.evidence.masking import mask
-from flightrec.evidence.records import Call, Channel, ChannelKind, Frame, Group, Operands, Process, ProcessId, Ring
+from flightrec.evidence.records import Channel, ChannelKind, Group, Process, ProcessId, Ring
 from flightrec.hooks import layout
 
-_HISTORY, _LEAST_HISTORY = 512, 128
-_CALLS_OF_A_JOB = 1 << 21  # What a collector can hold even if no two are equal.
+# The hooks' thread runs four times a second. If it has not for this long, something else keeps the GIL.
 _TICK_OVERDUE_S = 0.6
-_KINDS: dict[int, ChannelKind] = {layout.COLLECTIVE: "collective", layout.SEND: "send", layout.RECV: "recv"}
-_STATUSES: dict[int, Literal["in-call", "returned", "raised"]] = {
-    layout.IN_CALL: "in-call",
-    layout.RETURNED: "returned",
-    layout.RAISED: "raised",
-}
-_T = TypeVar("_T")
 
-# What reading a ring raises if something has scribbled on it.
-DAMAGE = (OSError, ValueError, LookupError, TypeError, msgspec.MsgspecError)
+_CHANNEL_KINDS: dict[int, ChannelKind] = {
+    layout.COLLECTIVE: "collective",
+    layout.SEND: "send",
+    layout.RECV: "recv",
+}
+
+_Words = Sequence[int]
 
 
 class _StoredGroup(Group, array_like=True, frozen=True):
-    pass
+    """A group as the hooks write it: a list of values, with no names."""
 
 
-class _StoredOperands(Operands, array_like=True, frozen=True):
-    pass
+class _KnownGroup(NamedTuple):
+    group: Group
+    ranks: Sequence[int]
+
+    def global_rank(self, rank_in_group: int) -> int | None:
+        if 0 <= rank_in_group < len(self.ranks):
+            return self.ranks[rank_in_group]
+        return None
 
 
 class RingReader:
-    """Reads with pread, not through a mapping, so that a file cut short is an error and no SIGBUS."""
+    """Its constructor and its methods raise one of `ring_file.DAMAGE` if the ring is damaged."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._file = path.open("r+b", buffering=0)
-        self._groups: dict[tuple[int, int], tuple[Group, Sequence[int]]] = {}
+        self._file = RingFile(path)
+        self._groups: dict[tuple[int, int], _KnownGroup] = {}
         header = self.header()
-        if (header[layout.H_MAGIC], header[layout.H_VERSION]) != (layout.MAGIC, layout.VERSION):
+        if header[layout.H_MAGIC] != layout.MAGIC or header[layout.H_VERSION] != layout.VERSION:
             raise ValueError(f"{path.name} is not a ring of version {layout.VERSION}")
         self.id = ProcessId(
-            header[layout.H_ATTEMPT], socket.gethostname(), header[layout.H_PID], header[layout.H_STARTED]
+            attempt=header[layout.H_ATTEMPT],
+            host=socket.gethostname(),
+            pid=header[layout.H_PID],
+            started=header[layout.H_STARTED],
         )
 
-    def is_open_as(self, descriptor: Path) -> bool:
-        try:
-            # By name first, because `stat` on another of the job's files could hang.
-            is_named_so = os.readlink(descriptor).startswith(str(self.path))
-            return is_named_so and os.path.samestat(descriptor.stat(), os.fstat(self._file.fileno()))
-        except OSError:
-            return False
+    def is_open_as(self, descriptor_link: Path) -> bool:
+        """Returns whether a link in /proc/PID/fd leads to this ring."""
+        return self._file.is_open_as(descriptor_link)
 
-    def header(self) -> Sequence[int]:
-        return self._words(0, layout.HEADER_WORDS)
+    def header(self) -> _Words:
+        return self._file.read_words(0, layout.HEADER_WORDS)
 
-    def placed(self, process: Process) -> Process:
-        """The process with its rank, and with what else the header says of it."""
+    def is_turned_off(self) -> bool:
+        """Returns whether an error in the hooks has ended the recording."""
+        return bool(self.header()[layout.H_OFF])
+
+    def describe(self, process: Process) -> Process:
+        """Returns the process with its rank, and with whatever else the header says of it."""
         header = self.header()
-        rank, size, first = (known(header[at]) for at in (layout.H_RANK, layout.H_WORLD_SIZE, layout.H_FIRST_RANK))
-        untapped = header[layout.H_OFF] or not header[layout.H_TAPPED]
-        still_s = _age(header[layout.H_RAN_NS]) if untapped and not header[layout.H_EXITING] else None
-        process = replace(process, rank=rank, world_size=size, still_s=still_s, pooled=bool(header[layout.H_POOLED]))
+        process = replace(
+            process,
+            rank=none_if_unknown(header[layout.H_RANK]),
+            world_size=none_if_unknown(header[layout.H_WORLD_SIZE]),
+            still_s=_time_since_python_ran(header),
+            pooled=bool(header[layout.H_POOLED]),
+        )
         if header[layout.H_MARKS] or header[layout.H_PHASE]:
-            process = replace(
-                process,
-                step=known(header[layout.H_STEP]),
-                marks=header[layout.H_MARKS],
-                phase=mask(self._text(header[layout.H_PHASE], str)) if header[layout.H_PHASE] else "",
-                phase_limit_s=header[layout.H_PHASE_LIMIT_MS] / 1000 or None,
-                phase_age_s=_age(header[layout.H_PHASE_NS]) or 0.0,
-            )
-        if not header[layout.H_REPLICA] or rank is None or size is None:
-            return process
-        replica, first = self._text(header[layout.H_REPLICA], str), first or 0
-        return replace(process, rank=first + rank, world_size=first + size, replica=replica, rank_in_replica=rank)
+            process = self._with_step_and_phase(process, header)
+        if header[layout.H_REPLICA]:
+            process = self._with_replica(process, header)
+        return process
 
     def ask_for_exact_completion(self) -> bool:
-        """Asks the rank to settle what its counters leave open. True once it has, or cannot."""
+        """Asks the rank to settle what its counters leave open. Returns True once it has, or if it cannot."""
         header = self.header()
-        wanted = memoryview(bytearray(8)).cast("q")
-        wanted[0] = header[layout.H_CALLS] + 1
-        os.pwrite(self._file.fileno(), wanted, layout.H_EXACT_WANTED * 8)
-        starved = (_age(header[layout.H_TICK_NS]) or 0) > _TICK_OVERDUE_S  # Something else has the GIL.
-        untapped = bool(header[layout.H_OFF]) or not header[layout.H_TAPPED]
-        return starved or untapped or header[layout.H_EXACT_GIVEN] == wanted[0]
+        request = header[layout.H_CALLS] + 1
+        self._file.write_header_word(layout.H_EXACT_WANTED, request)
+
+        gil_age_s = _age_s(header[layout.H_TICK_NS])
+        cannot_get_the_gil = gil_age_s is not None and gil_age_s > _TICK_OVERDUE_S
+        if cannot_get_the_gil or not _is_recording(header):
+            return True
+        return header[layout.H_EXACT_GIVEN] == request
 
     def read(self, *, history: bool = False, now_ns: int | None = None) -> Ring | None:
-        """The ring, or None if the tap does not record in it. Calls' ages compare if they share `now_ns`."""
-        table = self._read(layout.CALLS_AT, layout.MAX_CALLS * layout.CALL.size) if history else b""
-        header = self.header()  # After the calls, so that every channel that they name is counted.
-        if header[layout.H_OFF] or not header[layout.H_TAPPED]:
+        """Returns the ring's counters and, with `history`, its calls. Returns None if the tap does not record in it.
+
+        The ages of calls in different rings can be compared if they are read with the same `now_ns`.
+        """
+        # The calls are read before the header, so that it counts every channel that they name.
+        call_table = read_call_table(self._file) if history else b""
+        header = self.header()
+        if not _is_recording(header):
             return None
-        channels = self._channels(header[layout.H_CHANNELS], max(header[layout.H_FIRST_RANK], 0))
         ring = Ring(
-            channels=tuple(channels),
+            channels=self._read_channels(header),
             moves=header[layout.H_CALLS] + header[layout.H_COMPLETIONS],
-            gil_age_s=_age(header[layout.H_TICK_NS]),
+            gil_age_s=_age_s(header[layout.H_TICK_NS]),
             exiting=bool(header[layout.H_EXITING]),
             slow_tap=header[layout.H_TAPPED] == layout.PYTHON_KERNEL,
         )
-        kept = min(_HISTORY, max(_LEAST_HISTORY, _CALLS_OF_A_JOB // max(header[layout.H_WORLD_SIZE], 1)))
-        return self._with_calls(ring, table, kept, now_ns or time.monotonic_ns()) if history else ring
+        if not history:
+            return ring
+        return with_history(
+            ring,
+            self._file,
+            call_table,
+            world_size=header[layout.H_WORLD_SIZE],
+            now_ns=now_ns or time.monotonic_ns(),
+        )
 
-    def _channels(self, count: int, first_rank: int) -> list[Channel]:
-        words = self._words(layout.CHANNELS_AT, min(count, layout.MAX_CHANNELS) * layout.CHANNEL_WORDS)
+    def _with_step_and_phase(self, process: Process, header: _Words) -> Process:
+        phase = ""
+        if header[layout.H_PHASE]:
+            phase = mask(self._file.read_text(header[layout.H_PHASE], str))
+        return replace(
+            process,
+            step=none_if_unknown(header[layout.H_STEP]),
+            marks=header[layout.H_MARKS],
+            phase=phase,
+            phase_limit_s=_limit_s(header[layout.H_PHASE_LIMIT_MS]),
+            phase_age_s=_age_s(header[layout.H_PHASE_NS]) or 0.0,
+        )
+
+    def _with_replica(self, process: Process, header: _Words) -> Process:
+        """Returns the process with its rank counted across the replicas, each of which counts its own from 0."""
+        if process.rank is None or process.world_size is None:
+            return process
+        first_rank = _first_rank(header)
+        return replace(
+            process,
+            rank=first_rank + process.rank,
+            world_size=first_rank + process.world_size,
+            replica=self._file.read_text(header[layout.H_REPLICA], str),
+            rank_in_replica=process.rank,
+        )
+
+    def _read_channels(self, header: _Words) -> tuple[Channel, ...]:
+        count = min(header[layout.H_CHANNELS], layout.MAX_CHANNELS)
+        words = self._file.read_words(layout.CHANNELS_AT, count * layout.CHANNEL_WORDS)
+        first_rank = _first_rank(header)
         channels = []
         for start in range(0, len(words), layout.CHANNEL_WORDS):
             row = words[start : start + layout.CHANNEL_WORDS]
+            # A channel that has no group is still being written.
             if not row[layout.C_GROUP]:
-                break  # Still being written.
-            group, members = self._group(row[layout.C_GROUP], first_rank)
+                break
+            known = self._find_group(row[layout.C_GROUP], first_rank)
             channel = Channel(
-                group=group,
-                kind=_KINDS[row[layout.C_KIND]],
+                group=known.group,
+                kind=_CHANNEL_KINDS[row[layout.C_KIND]],
                 entered=row[layout.C_ENTERED],
-                peer=_global_rank(row[layout.C_PEER], members),
-                completed=known(row[layout.C_COMPLETED]),
-                completed_age_s=_age(row[layout.C_READ_NS]),
+                peer=known.global_rank(row[layout.C_PEER]),
+                completed=none_if_unknown(row[layout.C_COMPLETED]),
+                completed_age_s=_age_s(row[layout.C_READ_NS]),
                 closed=bool(row[layout.C_CLOSED]),
-                timeout_s=row[layout.C_TIMEOUT_MS] / 1000 or None,
+                timeout_s=_limit_s(row[layout.C_TIMEOUT_MS]),
             )
             channels.append(channel)
-        return channels
+        return tuple(channels)
 
-    def _with_calls(self, ring: Ring, table: bytes, kept: int, now_ns: int) -> Ring:
-        whole = sorted(row for row in layout.CALL.iter_unpack(table) if row[0] and row[0] == row[-1])
-        stack_indexes: dict[int, int] = {}
-        threads: dict[int, int] = {}
-        calls, ages_s, channels = [], [], ring.channels
-        for position, row in enumerate(whole):
-            _, status, torch_seq, seq, at_ns, index, op, stack, thread, root, tag, batch, is_async = row[:13]
-            if status == layout.REFUSED or index >= len(channels):
-                continue
-            channel = channels[index]
-            if position < len(whole) - kept and seq <= (channel.completed or channel.entered - 1):
-                continue  # Old, and nothing that the rank may still be waiting for.
-            call = Call(
-                channel=index,
-                seq=seq,
-                op=self._text(op, str),
-                status=_STATUSES[status],
-                torch_seq=known(torch_seq),
-                stack=stack_indexes.setdefault(stack, len(stack_indexes)) if stack else None,
-                thread=threads.setdefault(thread, len(threads)),
-                asynchronous=bool(is_async),
-                root=known(root),
-                tag=tag,
-                batch=batch,
-                operands=_operands(row[13].rstrip(b"\0")),
-            )
-            calls.append(call)
-            ages_s.append(round((now_ns - at_ns) / 1e9, 6))
-        stacks = tuple(self._stack(offset) for offset in stack_indexes)
-        return replace(ring, calls=tuple(calls), stacks=stacks, threads=tuple(threads), ages_s=tuple(ages_s))
+    def _find_group(self, offset: int, first_rank: int) -> _KnownGroup:
+        key = (offset, first_rank)
+        if key not in self._groups:
+            group = self._read_group(offset, first_rank)
+            self._groups[key] = _KnownGroup(group, group.ranks())
+        return self._groups[key]
 
-    def _stack(self, offset: int) -> tuple[Frame, ...]:
-        return tuple(Frame(*self._text(frame, tuple[str, str, int])) for frame in self._text(offset, list[int]))
-
-    def _group(self, offset: int, first_rank: int) -> tuple[Group, Sequence[int]]:
-        if (offset, first_rank) not in self._groups:
-            group = Group(*msgspec.structs.astuple(self._text(offset, _StoredGroup)))
-            shift = 0 if group.name.startswith(layout.ACROSS_REPLICAS) else first_rank
-            group = replace(group, members=tuple((a + shift, b + shift, step) for a, b, step in group.members))
-            self._groups[offset, first_rank] = group, group.ranks()
-        return self._groups[offset, first_rank]
-
-    def _text(self, offset: int, kind: type[_T]) -> _T:
-        start = layout.TEXT_AT + offset
-        (size,) = layout.TEXT_LENGTH.unpack(self._read(start, layout.TEXT_LENGTH.size))
-        text = self._read(start + layout.TEXT_LENGTH.size, min(size, layout.TEXT_BYTES))
-        return msgspec.json.decode(text, type=kind)
-
-    def _words(self, offset: int, count: int) -> Sequence[int]:
-        return memoryview(self._read(offset, count * 8)).cast("q")
-
-    def _read(self, offset: int, size: int) -> bytes:
-        data = os.pread(self._file.fileno(), size, offset)
-        if len(data) != size:
-            raise ValueError(f"{self.path.name} is cut short")
-        return data
+    def _read_group(self, offset: int, first_rank: int) -> Group:
+        """Returns the group, with its members counted across the replicas."""
+        stored = self._file.read_text(offset, _StoredGroup)
+        group = Group(*astuple(stored))
+        if group.name.startswith(layout.ACROSS_REPLICAS):
+            return group
+        members = []
+        for start, stop, step in group.members:
+            members.append((start + first_rank, stop + first_rank, step))
+        return replace(group, members=tuple(members))
 
 
-def known(word: int) -> int | None:
-    return None if word < 0 else word
+def _is_recording(header: _Words) -> bool:
+    return bool(header[layout.H_TAPPED]) and not header[layout.H_OFF]
 
 
-def _global_rank(in_group: int, members: Sequence[int]) -> int | None:
-    return members[in_group] if 0 <= in_group < len(members) else None
+def _first_rank(header: _Words) -> int:
+    """Returns the number that this replica's ranks are counted from, which is 0 in a job with no replicas."""
+    return max(header[layout.H_FIRST_RANK], 0)
 
 
-def _age(monotonic_ns: int) -> float | None:
-    return round(max(0, time.monotonic_ns() - monotonic_ns) / 1e9, 6) if monotonic_ns else None
+def _time_since_python_ran(header: _Words) -> float | None:
+    """Returns for how long the main thread has run no Python. Only a process with no counters keeps that time."""
+    if _is_recording(header) or header[layout.H_EXITING]:
+        return None
+    return _age_s(header[layout.H_RAN_NS])
 
 
-def _operands(text: bytes) -> Operands:
-    if not text:
-        return Operands()
-    return Operands(*msgspec.structs.astuple(msgspec.json.decode(text, type=_StoredOperands)))
+def _age_s(monotonic_ns: int) -> float | None:
+    """Returns the seconds since a stored time, or None if no time has been stored."""
+    if not monotonic_ns:
+        return None
+    age_ns = max(0, time.monotonic_ns() - monotonic_ns)
+    return round(age_ns / 1e9, 6)
+
+
+def _limit_s(milliseconds: int) -> float | None:
+    """Returns a stored limit in seconds, or None if no limit has been stored."""
+    if not milliseconds:
+        return None
+    return milliseconds / 1000

@@ -10,11 +10,16 @@ from flightrec.evidence.masking import credentials_in
 
 
 def secrets_of(pids: Iterable[int]) -> set[str]:
-    """With those in our own environment, which came from the job's launch and outlasts its processes."""
-    found = credentials_in(os.environ, ())
+    """Returns the credentials in these processes' command lines and environments.
+
+    Those in the agent's own environment are included, because that came from the job's launch and can still be read
+    after the job's processes have died.
+    """
+    secrets = credentials_in(os.environ, ())
     for pid in pids:
         with contextlib.suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
-            found |= credentials_in({}, process.cmdline())
-            found |= credentials_in(process.environ(), ())
-    return found
+            # These are two steps because the command line can be read even where the environment cannot.
+            secrets |= credentials_in({}, process.cmdline())
+            secrets |= credentials_in(process.environ(), ())
+    return secrets

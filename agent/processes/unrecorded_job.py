@@ -1,4 +1,4 @@
-"""Who is in a job that was not started under flightrec."""
+"""Finds the processes of a job that was not started under flightrec."""
 
 import contextlib
 from collections.abc import Container, Sequence
@@ -7,11 +7,14 @@ import psutil
 from msgspec.structs import replace
 
 from flightrec.agent.processes import claims
+from flightrec.agent.processes.describing import describe_lone_job, describe_process, with_children
 from flightrec.evidence.records import Process, ProcessId
 from flightrec.runtime import Pid, ancestors_of
 
 
 class UnrecordedJob:
+    """Answers a capture's questions as a `RankTable` does, for the processes under `roots`. They have no rings."""
+
     def __init__(self, roots: Sequence[Pid]) -> None:
         self._roots = roots
 
@@ -22,18 +25,36 @@ class UnrecordedJob:
         return True
 
     def everyone(self, *, alone: bool = True) -> list[Process]:
-        tree: list[psutil.Process] = []
+        """Returns the ranks and their descendants."""
+        processes = self._list_processes()
+        joined_pids = {process.pid for process in processes if claims.is_distributed(process.pid)}
+        ranks = _find_ranks(processes, joined_pids)
+        if not ranks:
+            return describe_lone_job(processes, self._roots[0].pid)
+        ranks = [replace(rank, distributed=rank.id.pid in joined_pids) for rank in ranks]
+        return with_children(ranks)
+
+    def _list_processes(self) -> list[psutil.Process]:
+        processes: list[psutil.Process] = []
         for root in self._roots:
             with contextlib.suppress(psutil.Error):
-                tree += [psutil.Process(root.pid), *root.descendants()]
-        joined = {process.pid for process in tree if claims.is_distributed(process.pid)}
-        # A task that only starts the processes that join a group is their launcher.
-        launchers = {ancestor for pid in joined for ancestor in ancestors_of(pid)} - joined
-        ranks = [rank for rank in claims.claimants(tree) if rank.id.pid not in launchers]
-        if not ranks and len(joined) > 1:  # Such as `mp.spawn`'s, which are told their ranks in arguments.
-            ranks = list(filter(None, (claims.describe(pid, attempt=0) for pid in sorted(joined))))
-        if not ranks:
-            return claims.lone_process(tree, self._roots[0].pid)
-        pids = {rank.id.pid for rank in ranks}
-        ranks = [replace(rank, distributed=rank.id.pid in joined) for rank in ranks]
-        return ranks + [child for rank in ranks for child in claims.children(rank, pids)]
+                processes.append(psutil.Process(root.pid))
+                processes += root.descendants()
+        return processes
+
+
+def _find_ranks(processes: list[psutil.Process], joined_pids: set[int]) -> list[Process]:
+    """Returns the ranks among the processes, of which `joined_pids` have joined a group."""
+    # A task that only starts the processes that join a group is their launcher.
+    launchers: set[int] = set()
+    for pid in joined_pids:
+        launchers.update(ancestors_of(pid))
+    launchers -= joined_pids
+
+    ranks = [rank for rank in claims.find_claimed_ranks(processes) if rank.id.pid not in launchers]
+    if ranks or len(joined_pids) <= 1:
+        return ranks
+
+    # The processes of `mp.spawn` are told their ranks in arguments, so they are ranks with no known number.
+    described = [describe_process(pid, attempt=0) for pid in sorted(joined_pids)]
+    return [process for process in described if process is not None]

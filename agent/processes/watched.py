@@ -1,116 +1,140 @@
 """A process whose death matters, and what must be learned of it while it lives."""
 
 import contextlib
-import fcntl
 import os
-import stat
-import struct
 import time
 from collections import deque
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from flightrec.agent.processes import memory
+from flightrec.agent.processes import exit_status, kernel_log, memory
+from flightrec.agent.processes.last_output import read_last_lines
 from flightrec.agent.processes.rank_table import pid_of
-from flightrec.evidence.masking import mask
 from flightrec.evidence.records import Process
-from flightrec.runtime import ancestors_of, stat_fields
+from flightrec.runtime import ancestors_of
 
-_OUTPUT_BYTES = 8192
-_OUTPUT_LINES = 20
-_LONGEST_LINE = 300
-_RECENT_S = 10.0
-
-# PIDFD_GET_INFO and PIDFD_INFO_EXIT, from Linux 6.15.
-_GET_INFO, _INFO_EXIT, _INFO = 0xC040FF0B, 8, struct.Struct("=Q52xi")
+_MOST_SAMPLES = 120
+_TREND_POINTS = 8
+_RECENT_SAMPLE_S = 10.0
+_STATM_BYTES = 256
+_MEMBERSHIP_BYTES = 1 << 14
 
 
-@dataclass
-class _Sample:
-    at: float
-    resident: int
-    oom_kills: int | None
+class _MemorySample(NamedTuple):
+    taken_at: float
+    resident_bytes: int
+    oom_kills: int | None  # In the process's cgroup, so far.
 
 
-@dataclass
-class Watched:
-    process: Process
-    ancestors: list[int]
-    told_to_end: bool = False
-    is_task: bool = False  # Its parent is the scheduler.
-    reported: bool = False  # It has had its fault, and its exit is only the end of that.
-    status: int | None = None  # As waitpid gives it.
-    died_at: float | None = None
-    pidfd: int | None = None
-    _stderr: bytes = b""
-    _cgroups: str = ""
-    _samples: deque[_Sample] = field(default_factory=lambda: deque(maxlen=120))
+class WatchedProcess:
+    def __init__(self, process: Process, parent: int | None = None) -> None:
+        """`parent` is what the process itself has said, and serves if it is already gone."""
+        self.process = process
+        self.ancestors = ancestors_of(self.pid)
+        if not self.ancestors and parent:
+            self.ancestors = [parent, *ancestors_of(parent)]
 
-    @classmethod
-    def of(cls, process: Process, parent: int | None = None) -> "Watched":
-        pid = process.id.pid
-        watched = cls(process, ancestors_of(pid) or ([parent, *ancestors_of(parent)] if parent else []))
-        if watched.alive():
-            with contextlib.suppress(OSError, AttributeError):  # Before Linux 5.3, deaths are polled for.
-                watched.pidfd = os.pidfd_open(pid)
-            watched.sample()
-        return watched
+        self.is_task = False  # Its parent is the scheduler.
+        self.told_to_end = False  # By one of its ancestors.
+        self.reported = False  # It has had its fault, and its exit is only the end of that.
+        self.died_at: float | None = None
+        self.status: int | None = None  # As `waitpid` gives it.
+        self.pidfd: int | None = None
 
-    def alive(self) -> bool:
+        self._stderr_path = b""
+        self._cgroup_membership = ""
+        self._samples: deque[_MemorySample] = deque(maxlen=_MOST_SAMPLES)
+
+        if self.is_alive():
+            # Before Linux 5.3 there are no pidfds, and deaths are polled for.
+            with contextlib.suppress(OSError, AttributeError):
+                self.pidfd = os.pidfd_open(self.pid)
+            self.sample(memory.count_oom_kills)
+
+    @property
+    def pid(self) -> int:
+        return self.process.id.pid
+
+    @property
+    def is_rank(self) -> bool:
+        return self.process.rank is not None
+
+    def is_alive(self) -> bool:
         return pid_of(self.process.id).alive()
 
-    def sample(self, oom_kills: Callable[[str], int | None] = memory.oom_kills) -> None:
-        proc = f"/proc/{self.process.id.pid}"
+    def sample(self, count_oom_kills: Callable[[str], int | None]) -> None:
+        """Notes what /proc will have forgotten after the death: memory use, cgroup and standard error."""
+        folder = f"/proc/{self.pid}"
         with contextlib.suppress(OSError):
-            with open(f"{proc}/statm", "rb", 0) as statm, open(f"{proc}/cgroup", "rb", 0) as cgroups:
-                pages, membership = int(statm.read(256).split()[1]), os.fsdecode(cgroups.read(1 << 14))
-            resident = pages * os.sysconf("SC_PAGESIZE")
-            if resident:
-                self._cgroups = membership
-                self._samples.append(_Sample(time.monotonic(), resident, oom_kills(membership)))
-                self._stderr = os.readlink(os.fsencode(f"{proc}/fd/2"))
+            _, resident_pages, *_ = _read_start(f"{folder}/statm", _STATM_BYTES).split()
+            membership = os.fsdecode(_read_start(f"{folder}/cgroup", _MEMBERSHIP_BYTES))
+            resident_bytes = int(resident_pages) * os.sysconf("SC_PAGESIZE")
+            # A process that has just died has no memory, and must not overwrite what is known of its life.
+            if not resident_bytes:
+                return
+            self._cgroup_membership = membership
+            self._samples.append(_MemorySample(time.monotonic(), resident_bytes, count_oom_kills(membership)))
+            self._stderr_path = os.readlink(os.fsencode(f"{folder}/fd/2"))
 
     def find_status(self) -> None:
-        """From the kernel, where it still knows. Otherwise only the parent can say."""
+        """Takes the exit status from the kernel, if that still knows it. Otherwise only the parent can give it."""
         if self.status is None:
-            with contextlib.suppress(OSError, IndexError):
-                fields = stat_fields(self.process.id.pid)
-                if fields[0] == b"Z" and int(fields[19]) == self.process.id.started:
-                    self.status = int(fields[49])
+            self.status = exit_status.read_zombie_status(pid_of(self.process.id))
         if self.status is None and self.pidfd is not None:
-            with contextlib.suppress(OSError):
-                known, status = _INFO.unpack(fcntl.ioctl(self.pidfd, _GET_INFO, _INFO.pack(_INFO_EXIT, 0)))
-                self.status = status if known & _INFO_EXIT else None
+            self.status = exit_status.read_pidfd_status(self.pidfd)
+
+    def ending_signal(self) -> int | None:
+        """Returns the signal that ended the process, if one is known to have."""
+        if self.status is None or not os.WIFSIGNALED(self.status):
+            return None
+        return os.WTERMSIG(self.status)
+
+    def exit_code(self) -> int | None:
+        """Returns the code that the process exited with, if it is known to have exited by itself."""
+        if self.status is None or os.WIFSIGNALED(self.status):
+            return None
+        return os.WEXITSTATUS(self.status)
 
     def close(self) -> None:
         if self.pidfd is not None:
             os.close(self.pidfd)
             self.pidfd = None
 
-    def memory_trend(self, at: float) -> tuple[tuple[float, int], ...]:
+    def memory_trend(self, fault_at: float) -> tuple[tuple[float, int], ...]:
+        """Returns a few evenly spaced samples and the last one, as seconds before the fault and resident bytes."""
         samples = list(self._samples)
-        return tuple((round(at - s.at, 1), s.resident) for s in samples[:-1][:: len(samples) // 8 + 1] + samples[-1:])
+        if not samples:
+            return ()
+        *earlier, last = samples
+        stride = len(samples) // _TREND_POINTS + 1
+        trend = []
+        for sample in [*earlier[::stride], last]:
+            age_s = round(fault_at - sample.taken_at, 1)
+            trend.append((age_s, sample.resident_bytes))
+        return tuple(trend)
 
-    def out_of_memory(self, at: float) -> str:
-        """What the kernel's log or the cgroup says. A SIGKILL by itself says nothing."""
-        if line := memory.kernel_oom_line(self.process.id.pid):
+    def out_of_memory_evidence(self, fault_at: float) -> str:
+        """Returns what the kernel's log or the cgroup says, if either does. A SIGKILL by itself proves nothing."""
+        line = kernel_log.read_oom_line(self.pid)
+        if line:
             return f'the kernel log says "{line}"'
-        recent = [s.oom_kills for s in self._samples if at - s.at < _RECENT_S and s.oom_kills is not None]
-        now = memory.oom_kills(self._cgroups)
-        if recent and now is not None and now > recent[0]:
-            return f"its cgroup's count of out-of-memory kills rose from {recent[0]} to {now}"
-        return ""
+        before = self._oom_kills_shortly_before(fault_at)
+        after = memory.count_oom_kills(self._cgroup_membership)
+        if before is None or after is None or after <= before:
+            return ""
+        return f"its cgroup's count of out-of-memory kills rose from {before} to {after}"
 
     def last_output(self, secrets: Collection[str]) -> tuple[str, ...]:
-        """What went to a pipe or a terminal cannot be read again."""
-        try:
-            if not self._stderr.startswith(b"/") or not stat.S_ISREG(os.stat(self._stderr).st_mode):
-                return ()
-            with open(self._stderr, "rb") as file:
-                start = file.seek(max(0, file.seek(0, os.SEEK_END) - _OUTPUT_BYTES))
-                text = file.read(_OUTPUT_BYTES).decode(errors="replace")
-        except OSError:
-            return ()
-        lines = mask(text, secrets).splitlines()[1 if start else 0 :]
-        lines = [line[:_LONGEST_LINE] for line in lines if line.strip() and not line.startswith("flightrec: ")]
-        return tuple(lines[-_OUTPUT_LINES:])
+        return read_last_lines(self._stderr_path, secrets)
+
+    def _oom_kills_shortly_before(self, fault_at: float) -> int | None:
+        for sample in list(self._samples):
+            is_recent = fault_at - sample.taken_at < _RECENT_SAMPLE_S
+            if is_recent and sample.oom_kills is not None:
+                return sample.oom_kills
+        return None
+
+
+def _read_start(path: str, size: int) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.read(size)

@@ -1,157 +1,210 @@
 """What an agent does while it is cut off: it saves its node's part of the evidence, and says what that shows."""
 
 import contextlib
-import shutil
 import socket
 import sys
 from pathlib import Path
 
 from flightrec import storage
-from flightrec.agent.deadline import Deadline
+from flightrec.agent.faults.call_clock import count_entered
 from flightrec.agent.uplink.connection import Uplink
-from flightrec.analysis import analyze
-from flightrec.evidence.records import Capture, Missing, Process, with_faults
-from flightrec.evidence.verdict import State, Verdict
+from flightrec.agent.uplink.partial_incidents import PartialIncidents, SavedPart
+from flightrec.evidence.records import Capture, Missing, Process, ProcessId, Trigger, with_faults
+from flightrec.evidence.verdict import State
 from flightrec.progress import align, current_ranks, phase_limit_s
-from flightrec.reports import report_files, show, summary
+from flightrec.reports import show, summary
 from flightrec.runtime import Job, now_text, printable, say
 from flightrec.transport import Depth, Faulted, NodeCapture, TakeCapture
 
-REQUEST = -1  # A collector counts from 1.
+# The number of each capture that the agent asks of itself. A collector counts its requests from 1.
+OWN_REQUEST = -1
 
-_AUTO_LIMIT_S = 10.0
-_SAVING_S = 3.0
+_FIRST_AUTO_TIMEOUT_S = 10.0
+# The agent cannot see whether other nodes move, so it waits longer than a collector would before it ends the job.
+_TIMEOUTS_BEFORE_KILL = 2
 
 
 class OfflineRecorder:
     def __init__(self, job: Job, uplink: Uplink) -> None:
         self._job = job
         self._uplink = uplink
-        self._limit_s = job.timeout_s or _AUTO_LIMIT_S
-        self._phase_s: float | None = None
-        self._entered: object = None
-        self._filed: list[Faulted] = []
-        self._stall_filed = self._crash_filed = self._waits = self._warned = False
-        self._deadline = Deadline(_SAVING_S)  # Whatever has cut the node off may have taken its file system too.
-        self._part: Path | None = None  # Of a stall, which goes if the stall does.
+        self._incidents = PartialIncidents(job)
+        self._timeout_s = job.timeout_s or _FIRST_AUTO_TIMEOUT_S
+        self._phase_limit_s: float | None = None
+        self._calls_by_rank: dict[ProcessId, int] | None = None
+        self._has_warned = False
+        self._saved_faults: list[Faulted] = []
+        self._crash_is_saved = False
+        self._stall_is_saved = False
+        self._stall_has_waiters = False
+        self._stall_folder: Path | None = None  # It is removed if the stall ends.
 
     @property
-    def explained(self) -> bool:
-        """Whether faults that come now only follow from one that has been reported."""
-        farewell = self._uplink.farewell
-        return (self._crash_filed and self._uplink.cut_off) or bool(farewell and farewell.explained)
+    def is_explained(self) -> bool:
+        """Whether any further fault only follows from one that has been reported."""
+        if self._crash_is_saved and self._uplink.is_cut_off:
+            return True
+        notice = self._uplink.leaving_notice
+        return notice is not None and notice.explained
 
-    def request(self, ranks: list[Process], stalled_s: float, *, ended: bool, asked: bool) -> TakeCapture | None:
-        """The capture that is due, if one is."""
+    def due_capture(self, ranks: list[Process], stalled_s: float, *, is_asked: bool) -> TakeCapture | None:
+        """Follows the running job, and returns the capture that is due, if the agent is cut off and one is."""
         self._follow(ranks)
-        self._phase_s = phase_limit_s(ranks)
-        if not (self._uplink.cut_off or ended):
-            self._warned = False
+        if not self._uplink.is_cut_off:
+            self._has_warned = False
             return None
-        if self._uplink.lost and not self._warned and not ended:
-            self._warned = True
-            say(printable(f"warning: no word from the collector on {self._uplink.lost}; the job goes on."))
-        elif self._job.collector and self._uplink.pulse is None and not self._warned and not ended:
-            self._warned, (host, port) = True, self._job.collector
-            say(
-                printable(f"warning: no collector at {host}:{port} has answered yet. Check the address and the secret.")
-            )
-        depth: Depth
-        if self._faults() and not self.explained:
-            depth = "rings" if ended else "all"
-        elif ended or not (
-            asked or (ranks and stalled_s > max(self._phase_s or 0, self._limit_s) and not self._stall_filed)
-        ):
+        self._warn_once()
+
+        if self._has_unexplained_faults():
+            return self._new_request("all", ranks, stalled_s)
+        if is_asked:
+            return self._new_request("stall", ranks, stalled_s)
+        is_overdue = bool(ranks) and stalled_s > self._limit_s()
+        if not is_overdue or self._stall_is_saved:
             return None
-        else:  # A node that waits for nobody may only be computing, so it gets no tracer.
-            depth = "stall" if asked or align(current_ranks(ranks)[0]) else "samples"
+        # A node that waits for nobody may only be computing, so it gets no tracer.
+        depth: Depth = "stall" if _any_rank_waits(ranks) else "samples"
+        return self._new_request(depth, ranks, stalled_s)
+
+    def last_capture(self, ranks: list[Process], stalled_s: float) -> TakeCapture | None:
+        """Returns the capture that a job that has ended needs, if it has faults that are in no incident."""
+        self._follow(ranks)
+        if not self._has_unexplained_faults():
+            return None
+        return self._new_request("rings", ranks, stalled_s)
+
+    def save(self, answer: NodeCapture, *, is_asked: bool) -> None:
+        """Saves the answer to one of this recorder's requests, and prints its verdict if that says anything."""
+        faults = self._unsaved_faults()
+        capture = self._build_capture(answer, faults, is_asked=is_asked)
+        self._saved_faults += faults
+        if faults:
+            self._crash_is_saved = True
+        self._stall_is_saved = bool(faults or answer.stalled_s)
+        self._stall_has_waiters = False
+        if not self._stall_is_saved and not is_asked:
+            return
+
+        self._discard_stall()
+        state: State = "confirmed" if faults or self._job.timeout_s else "provisional"
+        saved = self._incidents.analyze_and_save(storage.Incident(self._job.name, state, (capture,)))
+        self._stall_has_waiters = bool(saved.verdict.waiting)
+        is_only_a_stall = not faults and not is_asked
+        if is_only_a_stall:
+            self._stall_folder = saved.folder
+        if not is_only_a_stall or saved.verdict.waiting or saved.verdict.culprits:
+            self._print_verdict(saved)
+
+    def must_kill(self, stalled_s: float) -> bool:
+        """Returns whether `--on-hang kill` calls for ending the job on this node."""
+        if self._job.on_hang != "kill" or not self._uplink.is_cut_off:
+            return False
+        return self._stall_has_waiters and stalled_s > _TIMEOUTS_BEFORE_KILL * self._limit_s()
+
+    def end(self, *, finished: bool | None) -> None:
+        """Discards a saved stall if the job has finished well after all."""
+        if finished:
+            self._discard_stall()
+
+    def _limit_s(self) -> float:
+        return max(self._phase_limit_s or 0, self._timeout_s)
+
+    def _unsaved_faults(self) -> list[Faulted]:
+        return [faulted for faulted in self._uplink.unsettled_faults if faulted not in self._saved_faults]
+
+    def _has_unexplained_faults(self) -> bool:
+        return bool(self._unsaved_faults()) and not self.is_explained
+
+    def _follow(self, ranks: list[Process]) -> None:
+        """Forgets the stall if any rank has entered another call."""
+        self._phase_limit_s = phase_limit_s(ranks)
+        previous = self._calls_by_rank
+        current = {rank.id: count_entered(rank) for rank in ranks if rank.ring is not None}
+        if current == previous:
+            return
+        self._calls_by_rank = current
+
+        # Under `--timeout auto`, a stall that has ended by itself shows that the timeout was too short.
+        if self._stall_is_saved and self._job.timeout_s is None:
+            self._timeout_s *= 2
+        # The stall of an attempt that was restarted never ended, so its folder stays.
+        is_another_attempt = previous is not None and current.keys().isdisjoint(previous)
+        if is_another_attempt:
+            self._stall_folder = None
+            self._crash_is_saved = False
+        self._stall_is_saved = False
+        self._stall_has_waiters = False
+        self._discard_stall()
+
+    def _discard_stall(self) -> None:
+        folder = self._stall_folder
+        self._stall_folder = None
+        if folder is not None:
+            self._incidents.remove(folder)
+
+    def _warn_once(self) -> None:
+        if self._has_warned:
+            return
+        if self._uplink.lost_host:
+            warning = f"no word from the collector on {self._uplink.lost_host}; the job goes on."
+        elif self._job.collector is not None and self._uplink.collector_heartbeat is None:
+            host, port = self._job.collector
+            warning = f"no collector at {host}:{port} has answered yet. Check the address and the secret."
+        else:
+            return
+        self._has_warned = True
+        say(printable(f"warning: {warning}"))
+
+    def _new_request(self, depth: Depth, ranks: list[Process], stalled_s: float) -> TakeCapture:
         return TakeCapture(
-            REQUEST,
-            stalled_s,
-            0.0,
-            depth,
+            request=OWN_REQUEST,
+            stalled_s=stalled_s,
+            patience_s=0.0,
+            depth=depth,
             alone=not ranks and not self._job.shared,
             ras=self._job.ras and depth == "stall",
         )
 
-    def file(self, answer: NodeCapture, *, asked: bool) -> None:
-        faults, uplink = self._faults(), self._uplink
-        departed = tuple(rank for goodbye in uplink.departed for rank in goodbye.ranks)
-        elsewhere = uplink.lost not in ("", socket.gethostname())
+    def _build_capture(self, answer: NodeCapture, faults: list[Faulted], *, is_asked: bool) -> Capture:
+        processes = list(answer.processes)
+        for goodbye in self._uplink.departed_nodes:
+            processes += goodbye.ranks
+        note = f"{socket.gethostname()} was cut off from the collector, and saved this by itself"
         capture = Capture(
-            trigger="fault" if faults else "signal" if asked else "timeout",
+            trigger=_choose_trigger(faults, is_asked=is_asked),
             time=now_text(),
             stalled_s=round(answer.stalled_s, 3),
-            processes=answer.processes + departed,
-            notes=(*answer.notes, f"{socket.gethostname()} was cut off from the collector, and saved this by itself"),
-            missing=(Missing(uplink.lost, silent_s=round(uplink.silent_s, 1)),) if elsewhere else (),
+            processes=tuple(processes),
+            notes=(*answer.notes, note),
+            missing=self._missing_nodes(),
             communicators=answer.communicators,
             devices=answer.devices,
         )
-        capture = with_faults(capture, ((each.fault, each.process) for each in map(uplink.on_job_clock, faults)))
-        self._filed += faults
-        self._stall_filed, self._waits = bool(answer.stalled_s or faults), False
-        self._crash_filed |= bool(faults)
-        if not self._stall_filed and not asked:
-            return
-        self._discard()
-        state: State = "confirmed" if faults or self._job.timeout_s else "provisional"
-        verdict, folder = self._analyse_and_save(storage.Incident(self._job.name, state, (capture,)))
-        self._waits = bool(verdict.waiting)
-        self._part = None if faults or asked else folder
-        if faults or asked or verdict.waiting or verdict.culprits:
-            merge = [(f"  This is one node's view. For the whole: `flightrec analyze {self._job.folder}`.", "yellow")]
-            with contextlib.suppress(OSError):
-                show(
-                    [*summary(verdict, storage.report_in(folder), fleeting=self._job.out_is_fleeting), merge],
-                    sys.stderr,
-                )
+        on_job_clock = [self._uplink.clock.on_job_clock(faulted) for faulted in faults]
+        return with_faults(capture, [(faulted.fault, faulted.process) for faulted in on_job_clock])
 
-    def must_kill(self, stalled_s: float) -> bool:
-        """Later than a collector would, since it cannot see whether other nodes move."""
-        return (
-            self._job.on_hang == "kill"
-            and self._uplink.cut_off
-            and self._waits
-            and stalled_s > 2 * max(self._phase_s or 0, self._limit_s)
-        )
+    def _missing_nodes(self) -> tuple[Missing, ...]:
+        """Returns the collector's node, if that is another one and has fallen silent."""
+        host = self._uplink.lost_host
+        if not host or host == socket.gethostname():
+            return ()
+        return (Missing(host, silent_s=round(self._uplink.silent_s, 1)),)
 
-    def end(self, *, finished: bool | None) -> None:
-        if finished:
-            self._discard()
+    def _print_verdict(self, saved: SavedPart) -> None:
+        hint = f"  This is one node's view. For the whole: `flightrec analyze {self._job.folder}`."
+        with contextlib.suppress(OSError):
+            lines = summary(saved.verdict, storage.report_in(saved.folder), fleeting=self._job.out_is_fleeting)
+            show([*lines, [(hint, "yellow")]], sys.stderr)
 
-    def _faults(self) -> list[Faulted]:
-        return [each for each in self._uplink.unsettled if each not in self._filed]
 
-    def _follow(self, ranks: list[Process]) -> None:
-        entered = {rank.id: sum(channel.entered for channel in rank.ring.channels) for rank in ranks if rank.ring}
-        if entered == self._entered:
-            return
-        if self._stall_filed and self._job.timeout_s is None:
-            self._limit_s *= 2
-        if isinstance(self._entered, dict) and not entered.keys() & self._entered.keys():  # Another attempt.
-            self._part, self._crash_filed = None, False
-        self._entered, self._stall_filed, self._waits = entered, False, False
-        self._discard()
+def _any_rank_waits(ranks: list[Process]) -> bool:
+    by_number, _ = current_ranks(ranks)
+    return bool(align(by_number))
 
-    def _discard(self) -> None:
-        part, self._part = self._part, None
-        if part is not None:
-            with contextlib.suppress(TimeoutError):
-                self._deadline.call(lambda: shutil.rmtree(part, ignore_errors=True))
 
-    def _analyse_and_save(self, incident: storage.Incident) -> tuple[Verdict, Path | None]:
-        capture = incident.latest()
-
-        def save() -> tuple[Verdict, Path]:
-            with storage.saved_first(self._job.folder, incident):
-                verdict = analyze(capture, incident.state)
-                reports = report_files(self._job.name, verdict, capture)
-                return verdict, storage.create(self._job.folder, incident, verdict, reports, "part")
-
-        try:
-            return self._deadline.call(save)
-        except OSError as error:
-            why = error.strerror or error
-            say(printable(f"warning: cannot save this node's evidence in {self._job.out_folder}: {why}."))
-            return analyze(capture, incident.state), None
+def _choose_trigger(faults: list[Faulted], *, is_asked: bool) -> Trigger:
+    if faults:
+        return "fault"
+    if is_asked:
+        return "signal"
+    return "timeout"

@@ -9,7 +9,7 @@ import sys
 import pytest
 from harness import EXAMPLES, FLIGHTREC, ROOT, culprits, line_of, python, torchrun
 
-from flightrec.agent.processes.memory import find_oom_line
+from flightrec.agent.processes.kernel_log import find_oom_line
 
 STEPS = """
     import ctypes

@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 from harness import ROOT, wait_until
 
-from flightrec.agent.faults.inbox import Inbox, SignalReport, listen
+from flightrec.agent.faults.inbox import Inbox, listen
+from flightrec.agent.faults.messages import SignalReport
 from flightrec.hooks._names import HOLD_VARIABLE, RUNTIME_VARIABLE
 from flightrec.runtime.folder import Runtime
 
@@ -41,7 +42,7 @@ class Bench:
         for letter in self.inbox.letters():
             if isinstance(letter.message, SignalReport):
                 self.reports.append((letter.pid, letter.message))
-            letter.link.close() if release else self.held.append(letter.link)
+            letter.connection.close() if release else self.held.append(letter.connection)
         return self.reports
 
     def run(self, code, **options):

@@ -1,0 +1,51 @@
+"""Prepares an exception, as the hooks gave it, to be stored. A message that the job hides is never kept."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from flightrec.agent.stacks.sources import Sources
+from flightrec.analysis import origin_of_exception
+from flightrec.evidence.masking import mask
+from flightrec.evidence.records import Chain, ProcessId, Raised
+
+_LONGEST_MESSAGE = 2000
+
+
+def prepare_for_storage(chain: Chain, process: ProcessId, sources: Sources, output: Sequence[str] = ()) -> Chain:
+    """Returns the chain with source lines and masked messages.
+
+    Only those messages are kept that the job would print, or that it has already written to its `output`.
+    """
+    return tuple(_prepare_one(raised, process, sources, output) for raised in chain)
+
+
+def _prepare_one(raised: Raised, process: ProcessId, sources: Sources, output: Sequence[str]) -> Raised:
+    raised = replace(raised, frames=sources.frames(raised.frames, process))
+    message = mask(raised.message, sources.secrets)
+    if raised.withheld and not _is_in_output(message, output):
+        return _without_message(raised)
+    return replace(raised, message=_shorten(message), withheld=False)
+
+
+def _is_in_output(message: str, output: Sequence[str]) -> bool:
+    if not message:
+        return False
+    text = "\n".join(output)
+    return all(line in text for line in message.splitlines())
+
+
+def _without_message(raised: Raised) -> Raised:
+    """Returns the exception with no message, but with what the message showed of a peer.
+
+    A rank that hides the backend's error behind one of its own is still only reacting to that peer.
+    """
+    reaction = origin_of_exception(replace(raised, withheld=False))
+    return replace(raised, message="", reaction=reaction)
+
+
+def _shorten(message: str) -> str:
+    if len(message) <= _LONGEST_MESSAGE:
+        return message
+    half = _LONGEST_MESSAGE // 2
+    return f"{message[:half]} … {message[-half:]}"

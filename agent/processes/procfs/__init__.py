@@ -1,0 +1,44 @@
+"""What /proc says of a process. Nothing here pauses it.
+
+A process can end at any moment, so each function gives an empty answer for one that is gone.
+"""
+
+from flightrec.agent.processes.procfs.process import (
+    Usage,
+    has_another_root,
+    is_python,
+    mapped_file,
+    name,
+    namespaces,
+    open_descriptors,
+    parents,
+    run_state,
+    usage,
+)
+from flightrec.agent.processes.procfs.sockets import listening_ports
+from flightrec.agent.processes.procfs.start_time import estimate_program_start
+from flightrec.agent.processes.procfs.syscalls import BlockedCall, awaited_descriptors, blocked_call
+from flightrec.agent.processes.procfs.threads import sleeps, thread_name, thread_names, thread_states, tid_of_pthread
+
+__all__ = [
+    "BlockedCall",
+    "Usage",
+    "awaited_descriptors",
+    "blocked_call",
+    "estimate_program_start",
+    "has_another_root",
+    "is_python",
+    "listening_ports",
+    "mapped_file",
+    "name",
+    "namespaces",
+    "open_descriptors",
+    "parents",
+    "run_state",
+    "sleeps",
+    "thread_name",
+    "thread_names",
+    "thread_states",
+    "tid_of_pthread",
+    "usage",
+]

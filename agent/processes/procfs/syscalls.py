@@ -1,0 +1,82 @@
+"""The system call that a thread is blocked in, and the files that the call is about."""
+
+import os
+import struct
+from typing import NamedTuple
+
+from flightrec.agent.processes.procfs.files import read_array, read_link, read_memory, read_text
+from flightrec.agent.processes.procfs.syscall_names import name_of_syscall
+
+_ARGUMENT_COUNT = 6
+_LONGEST_PATH_BYTES = 1024
+_POLL_ENTRY = struct.Struct("i4x")  # A `struct pollfd`, of which only the descriptor is read.
+
+# The first argument of each of these is a descriptor.
+_CALLS_ON_A_DESCRIPTOR = {
+    "read",
+    "write",
+    "pread",
+    "pwrite",
+    "readv",
+    "writev",
+    "connect",
+    "accept",
+    "accept4",
+    "sendto",
+    "recvfrom",
+    "sendmsg",
+    "recvmsg",
+    "fcntl",
+    "flock",
+    "fsync",
+}
+
+
+class BlockedCall(NamedTuple):
+    name: str  # Empty if the thread is in no call, or the call cannot be read.
+    arguments: list[int]
+
+
+def blocked_call(pid: int, tid: int) -> BlockedCall:
+    fields = read_text(f"/proc/{pid}/task/{tid}/syscall").split()
+    # For a thread that is in no call, the file says "running", or gives -1 and no arguments.
+    if len(fields) <= _ARGUMENT_COUNT:
+        return BlockedCall("", [])
+    number, *registers = fields
+    if not number.isdecimal():
+        return BlockedCall("", [])
+    arguments = [int(register, 16) for register in registers[:_ARGUMENT_COUNT]]
+    return BlockedCall(name_of_syscall(int(number)), arguments)
+
+
+def awaited_descriptors(pid: int, call: BlockedCall, *, most: int) -> list[int]:
+    """Returns the descriptors that the call waits on, or none if there are more than `most`."""
+    if call.name in _CALLS_ON_A_DESCRIPTOR:
+        return call.arguments[:1]
+    # Python polls when it waits with a timeout, or on several pipes.
+    if call.name not in ("poll", "ppoll"):
+        return []
+    address, count, *_ = call.arguments
+    if count > most:
+        return []
+    entries = read_array(pid, address, item_bytes=_POLL_ENTRY.size, count=count)
+    return [descriptor for (descriptor,) in _POLL_ENTRY.iter_unpack(entries)]
+
+
+def awaited_file(pid: int, call: BlockedCall) -> str:
+    """Returns the one file, pipe or socket that the call waits on, as /proc names it."""
+    if call.name == "openat":
+        return _path_being_opened(pid, call)
+    descriptors = awaited_descriptors(pid, call, most=1)
+    if not descriptors:
+        return ""
+    return read_link(f"/proc/{pid}/fd/{descriptors[0]}")
+
+
+def _path_being_opened(pid: int, call: BlockedCall) -> str:
+    _, address, *_ = call.arguments
+    path, _, _ = read_memory(pid, address, _LONGEST_PATH_BYTES).partition(b"\0")
+    if not path:
+        return ""
+    current_folder = read_link(f"/proc/{pid}/cwd")
+    return os.path.join(current_folder, path.decode(errors="replace"))

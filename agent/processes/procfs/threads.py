@@ -1,0 +1,84 @@
+"""What /proc says of each thread of a process."""
+
+import re
+import struct
+
+from flightrec.agent.processes.procfs import locks, sockets, stat_file, syscalls
+from flightrec.agent.processes.procfs.files import list_numbers, read_array, read_text
+from flightrec.evidence.records import ThreadState
+
+_SLEEP_COUNT = re.compile(r"\nvoluntary_ctxt_switches:\s*(\d+)")
+_TID = struct.Struct("i")
+_PTHREAD_WORDS_SEARCHED = 256
+
+
+def thread_name(pid: int, tid: int) -> str:
+    return _read_thread_file(pid, tid, "comm")
+
+
+def thread_names(pid: int) -> list[str]:
+    return [thread_name(pid, tid) for tid in _list_threads(pid)]
+
+
+def sleeps(pid: int) -> dict[int, int]:
+    """Returns how often each thread has gone to sleep, by thread id."""
+    counts = {}
+    for tid in _list_threads(pid):
+        status = _read_thread_file(pid, tid, "status")
+        match = _SLEEP_COUNT.search(status)
+        if match:
+            counts[tid] = int(match[1])
+    return counts
+
+
+def tid_of_pthread(pid: int, address: int) -> int:
+    """Returns the kernel's id for the thread whose `pthread_t` is `address`, or 0 if it is not found.
+
+    The C library keeps the id near the start of its record of the thread, at a place that differs between releases.
+    """
+    tids = set(_list_threads(pid))
+    record = read_array(pid, address, item_bytes=_TID.size, count=_PTHREAD_WORDS_SEARCHED)
+    for (word,) in _TID.iter_unpack(record):
+        if word in tids:
+            return int(word)
+    return 0
+
+
+def thread_states(pid: int) -> tuple[ThreadState, ...]:
+    """Returns what each thread is doing, lowest thread id first."""
+    states = []
+    for tid in _list_threads(pid):
+        state = _read_thread_state(pid, tid)
+        if state is not None:
+            states.append(state)
+    return tuple(states)
+
+
+def _read_thread_state(pid: int, tid: int) -> ThreadState | None:
+    # The thread's name comes first, in brackets, and may itself hold brackets.
+    _, _, after_name = _read_thread_file(pid, tid, "stat").rpartition(")")
+    fields = after_name.split()
+    if not fields:
+        return None
+    call = syscalls.blocked_call(pid, tid)
+    file = syscalls.awaited_file(pid, call)
+    return ThreadState(
+        tid=tid,
+        name=thread_name(pid, tid),
+        state=stat_file.run_state_of(fields[stat_file.STATE]),
+        # The kernel says "0" where it has no name to give.
+        wait_channel=_read_thread_file(pid, tid, "wchan").lstrip("0"),
+        syscall=call.name,
+        file=file,
+        peer=sockets.peer_of(pid, file),
+        lock_pid=locks.file_lock_holder(pid, call),
+        mutex_holder=locks.mutex_holder(pid, call),
+    )
+
+
+def _list_threads(pid: int) -> list[int]:
+    return list_numbers(f"/proc/{pid}/task")
+
+
+def _read_thread_file(pid: int, tid: int, name: str) -> str:
+    return read_text(f"/proc/{pid}/task/{tid}/{name}")

@@ -1,0 +1,152 @@
+"""Turns a ring's table of calls into the history that a capture stores."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import msgspec
+from msgspec.structs import astuple, replace
+
+from flightrec.agent.processes.ring_file import RingFile, none_if_unknown
+from flightrec.evidence.records import Call, Channel, Frame, Operands, Ring
+from flightrec.hooks import layout
+
+_MOST_RECENT_CALLS = 512
+_FEWEST_RECENT_CALLS = 128
+_CALLS_OF_A_WHOLE_JOB = 1 << 21  # What a collector can hold even if no two are equal.
+
+_STATUSES: dict[int, Literal["in-call", "returned", "raised"]] = {
+    layout.IN_CALL: "in-call",
+    layout.RETURNED: "returned",
+    layout.RAISED: "raised",
+}
+
+
+class _Row(NamedTuple):
+    """One row of the table, in the order of `layout.CALL`."""
+
+    stamp: int  # The call's ordinal from 1, or 0 in a row that has never been used.
+    status: int
+    torch_seq: int
+    seq: int
+    entered_ns: int
+    channel: int
+    op_offset: int
+    stack_offset: int
+    thread: int
+    root: int
+    tag: int
+    batch: int
+    asynchronous: int
+    operands: bytes
+    closing_stamp: int  # This differs from the first stamp while the row is being written.
+
+
+class _StoredOperands(Operands, array_like=True, frozen=True):
+    """Operands as the hooks write them: a list of values, with no names."""
+
+
+def read_call_table(file: RingFile) -> bytes:
+    return file.read_bytes(layout.CALLS_AT, layout.MAX_CALLS * layout.CALL.size)
+
+
+def with_history(ring: Ring, file: RingFile, table: bytes, *, world_size: int, now_ns: int) -> Ring:
+    """Returns the ring with its calls, their stacks and threads, and their ages as of `now_ns`."""
+    rows = _select_rows(_parse_rows(table), ring.channels, _count_recent_calls(world_size))
+    reader = _CallReader(file)
+    calls = tuple(reader.read_call(row) for row in rows)
+    ages_s = tuple(round((now_ns - row.entered_ns) / 1e9, 6) for row in rows)
+    return replace(
+        ring,
+        calls=calls,
+        stacks=reader.read_stacks(),
+        threads=reader.threads(),
+        ages_s=ages_s,
+    )
+
+
+def _count_recent_calls(world_size: int) -> int:
+    """Returns how many of its latest calls each rank gives. The larger the job, the fewer."""
+    share = _CALLS_OF_A_WHOLE_JOB // max(world_size, 1)
+    return min(_MOST_RECENT_CALLS, max(_FEWEST_RECENT_CALLS, share))
+
+
+def _parse_rows(table: bytes) -> list[_Row]:
+    """Returns the rows that have been written whole, oldest first."""
+    rows = map(_Row._make, layout.CALL.iter_unpack(table))
+    return sorted(row for row in rows if row.stamp and row.stamp == row.closing_stamp)
+
+
+def _select_rows(rows: list[_Row], channels: Sequence[Channel], recent_count: int) -> list[_Row]:
+    """Returns the recent calls, and any older one that the rank may still be waiting for."""
+    first_recent = len(rows) - recent_count
+    last_finished = [_last_finished_seq(channel) for channel in channels]
+    selected = []
+    for position, row in enumerate(rows):
+        if row.status == layout.REFUSED or row.channel >= len(channels):
+            continue
+        may_be_open = row.seq > last_finished[row.channel]
+        if position >= first_recent or may_be_open:
+            selected.append(row)
+    return selected
+
+
+def _last_finished_seq(channel: Channel) -> int:
+    """Returns the backend's count. Where there is none, every call but the last is taken to have finished."""
+    return channel.completed or channel.entered - 1
+
+
+class _CallReader:
+    """Makes calls from rows, and numbers their stacks and threads in the order in which they appear."""
+
+    def __init__(self, file: RingFile) -> None:
+        self._file = file
+        self._op_names: dict[int, str] = {}
+        self._stack_indexes: dict[int, int] = {}
+        self._thread_indexes: dict[int, int] = {}
+
+    def read_call(self, row: _Row) -> Call:
+        return Call(
+            channel=row.channel,
+            seq=row.seq,
+            op=self._read_op_name(row.op_offset),
+            status=_STATUSES[row.status],
+            torch_seq=none_if_unknown(row.torch_seq),
+            stack=self._index_of_stack(row.stack_offset),
+            thread=self._thread_indexes.setdefault(row.thread, len(self._thread_indexes)),
+            asynchronous=bool(row.asynchronous),
+            root=none_if_unknown(row.root),
+            tag=row.tag,
+            batch=row.batch,
+            operands=_parse_operands(row.operands),
+        )
+
+    def read_stacks(self) -> tuple[tuple[Frame, ...], ...]:
+        return tuple(self._read_stack(offset) for offset in self._stack_indexes)
+
+    def threads(self) -> tuple[int, ...]:
+        return tuple(self._thread_indexes)
+
+    def _read_op_name(self, offset: int) -> str:
+        if offset not in self._op_names:
+            self._op_names[offset] = self._file.read_text(offset, str)
+        return self._op_names[offset]
+
+    def _index_of_stack(self, offset: int) -> int | None:
+        if not offset:
+            return None
+        return self._stack_indexes.setdefault(offset, len(self._stack_indexes))
+
+    def _read_stack(self, offset: int) -> tuple[Frame, ...]:
+        frames = []
+        for frame_offset in self._file.read_text(offset, list[int]):
+            function, file, line = self._file.read_text(frame_offset, tuple[str, str, int])
+            frames.append(Frame(function, file, line))
+        return tuple(frames)
+
+
+def _parse_operands(padded: bytes) -> Operands:
+    text = padded.rstrip(b"\0")
+    if not text:
+        return Operands()
+    stored = msgspec.json.decode(text, type=_StoredOperands)
+    return Operands(*astuple(stored))

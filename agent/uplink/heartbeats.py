@@ -1,0 +1,99 @@
+"""Builds the agent's heartbeats, and sends them no more often than the collector wants."""
+
+import socket
+import time
+from typing import NamedTuple
+
+from flightrec.agent.idling import ROUND_INTERVAL_S
+from flightrec.agent.processes.activity import ActivityCounter
+from flightrec.agent.processes.rank_table import RankTable
+from flightrec.agent.processes.unrecorded_search import UnrecordedSearch
+from flightrec.agent.uplink.connection import Uplink
+from flightrec.evidence.records import Process
+from flightrec.runtime import Job, Runtime
+from flightrec.transport import Heartbeat
+
+# Heartbeats can go only at rounds, so each goes at the round that is nearest to its time.
+_EARLY_BY_S = ROUND_INTERVAL_S / 2
+
+
+class _Ending(NamedTuple):
+    """How far a rank has come towards its end."""
+
+    is_exiting: bool
+    has_exited: bool
+
+
+class Heartbeats:
+    def __init__(self, runtime: Runtime, job: Job, rank_table: RankTable, uplink: Uplink) -> None:
+        self._runtime = runtime
+        self._job = job
+        self._uplink = uplink
+        self._node = runtime.node()
+        self._activity = ActivityCounter(rank_table)
+        self._unrecorded = UnrecordedSearch(rank_table)
+        self._latest: Heartbeat | None = None
+        self._sent_at = 0.0
+        self._sent_endings: list[_Ending] = []
+
+    def send(
+        self,
+        ranks: list[Process],
+        now: float,
+        *,
+        job_has_ended: bool,
+        has_lost_a_helper: bool,
+        dropped_by_inbox: int,
+    ) -> Heartbeat:
+        """Builds a heartbeat, sends it if one is due, and returns it."""
+        self._unrecorded.update(ranks, now, may_search=not job_has_ended)
+
+        # Under `--timeout auto`, a job of one process is watched only in case it waits for a helper that has crashed.
+        is_watched = self._job.timeout_s is not None or has_lost_a_helper
+        activity = None
+        if is_watched and not job_has_ended and self._is_job_of_one_process(ranks):
+            activity = self._activity.count()
+
+        collector = self._uplink.collector_heartbeat
+        self._latest = Heartbeat(
+            node=self._node,
+            host=socket.gethostname(),
+            job=self._job,
+            ranks=tuple(ranks),
+            unrecorded=self._unrecorded.count,
+            activity=activity,
+            reached=self._runtime.marked("reached"),
+            dropped=dropped_by_inbox + self._uplink.dropped,
+            roll_called=collector is not None and collector.roll_called,
+            lost=self._uplink.lost_host,
+            wrapped=self._runtime.is_wrapped(),
+        )
+        self._send_if_due(self._latest, now)
+        return self._latest
+
+    def repeat_latest(self) -> None:
+        if self._latest is not None:
+            self._send_if_due(self._latest, time.monotonic())
+
+    def _is_job_of_one_process(self, ranks: list[Process]) -> bool:
+        if ranks:
+            return all(rank.world_size == 1 for rank in ranks)
+        collector = self._uplink.collector_heartbeat
+        has_ranks_elsewhere = collector is not None and collector.has_ranks
+        return not has_ranks_elsewhere
+
+    def _send_if_due(self, heartbeat: Heartbeat, now: float) -> None:
+        interval_s = self._uplink.heartbeat_interval_s
+        is_due = not interval_s or now >= self._sent_at + interval_s - _EARLY_BY_S
+        # The end of a rank is told at once, because the agent may be killed right after it.
+        endings = [_ending_of(rank) for rank in heartbeat.ranks]
+        if not is_due and endings == self._sent_endings:
+            return
+        self._sent_at = now
+        self._sent_endings = endings
+        self._uplink.send(heartbeat)
+
+
+def _ending_of(rank: Process) -> _Ending:
+    is_exiting = rank.ring is not None and rank.ring.exiting
+    return _Ending(is_exiting, rank.state == "exited")
