@@ -17,7 +17,7 @@ class StallClock:
     def follow(self, ranks: list[Process], now: float) -> bool:
         """Starts the clock again if a rank has moved. Returns whether the ranks are stalled."""
         moves = sum(rank.moves for rank in ranks)
-        # A job that has been suspended as a whole is not stalled.
+        # A job that has been suspended as a whole is not stalled, and neither is one with no ranks.
         is_suspended = all(rank.state == "stopped" for rank in ranks)
         if moves == self._moves and not is_suspended:
             return True

@@ -48,8 +48,8 @@ def breaking(lab, function, how="raise ZeroDivisionError('a bug of ours')"):
         "analysis._analyze:_in_one_row",
         "reports._files:full_report",
         "reports._summary:conclusion",
-        "agent._watched:Watched.last_output",
-        "agent._fault_details:FaultDetails.add",
+        "agent.processes.watched:WatchedProcess.last_output",
+        "agent.faults.details:FaultDetails.add",
         "agent._capture:Capturer.dying",
     ],
 )
@@ -105,7 +105,7 @@ def test_a_rule_that_raises_costs_only_its_own_opinion(monkeypatch, analysis_err
 
 
 def test_standard_error_on_a_hung_mount_holds_no_crash_back(lab):
-    hung = breaking(lab, "agent._watched:Watched.last_output", how="__import__('time').sleep(9999)")
+    hung = breaking(lab, "agent.processes.watched:WatchedProcess.last_output", how="__import__('time').sleep(9999)")
     job = lab.run([sys.executable, lab.write("train.py", "raise KeyError")], "--hold", "9999", env=hung)
 
     assert job.wait() == 1
