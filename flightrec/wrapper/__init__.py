@@ -1,11 +1,14 @@
 """What `flightrec run` is: the parent of the job and of the daemons."""
 
-from flightrec.wrapper.child import exec_command, recorded_environment
+from flightrec.wrapper.child import exec_command
+from flightrec.wrapper.containers import is_fleeting
 from flightrec.wrapper.daemons import TEND_EVERY_S, Daemons
-from flightrec.wrapper.naming import default_naming, name_seen_from_outside, ports_of_the_job, spreads
-from flightrec.wrapper.out_folder import default_out, is_fleeting
+from flightrec.wrapper.environment import recorded_environment
+from flightrec.wrapper.naming import default_naming, may_span_hosts, name_seen_from_outside
+from flightrec.wrapper.out_folder import default_out, why_unwritable
+from flightrec.wrapper.ports import ports_of_the_job
 from flightrec.wrapper.runtimes import enter, live, remove_dead
-from flightrec.wrapper.supervisor import run_job, why_unwritable
+from flightrec.wrapper.supervisor import run_job
 
 __all__ = [
     "TEND_EVERY_S",
@@ -16,11 +19,11 @@ __all__ = [
     "exec_command",
     "is_fleeting",
     "live",
+    "may_span_hosts",
     "name_seen_from_outside",
     "ports_of_the_job",
     "recorded_environment",
     "remove_dead",
     "run_job",
-    "spreads",
     "why_unwritable",
 ]

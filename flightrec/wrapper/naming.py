@@ -1,4 +1,4 @@
-"""A job's default name, and whether other wrappers will come to the same one."""
+"""Gives a job its default name, so that all the wrappers of one job come to the same name, and no others do."""
 
 import os
 import re
@@ -8,134 +8,137 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from flightrec.wrapper.launch_flags import Flags, launch_of
+from flightrec.wrapper.launch.flags import Flags
+from flightrec.wrapper.launch.rendezvous import is_single_node, launcher_flags, rendezvous_endpoint
 
-_HERE = ("localhost", "127.0.0.1", "0.0.0.0", "::1", "[::1]")
-_DEFAULT_PORT = {"rdzv": "29400", "master": "29500"}
-_NODE_NUMBERS = ("RANK", "NODE_RANK", "GROUP_RANK", "PET_NODE_RANK")
-_ADDRESS_FLAGS = ("rdzv-endpoint", "master-addr", "main-process-ip")
-# A flag or variable that is named for a port, as `--master_port 5`, or has an address, as `--dist-url tcp://head:5`.
-_PORT_IN_A_COMMAND = re.compile(r"(?:port[= ]+['\"]?|(?:endpoint|url|init.method)[= ]+\S*:)(\d+)\b", re.IGNORECASE)
+_THIS_HOST = ("localhost", "127.0.0.1", "0.0.0.0", "::1", "[::1]")
+_SLURM_COMMANDS = ("srun", "salloc")
+
+_UNSAFE_IN_NAME = re.compile(r"[^A-Za-z0-9._-]")
+_MAX_LABEL_LENGTH = 90
 
 
 @dataclass(frozen=True)
 class Naming:
+    """A job's default name, with what the launch shows of its other wrappers."""
+
     name: str
-    shared: bool = False
-    relay: bool = True  # False where a scheduler gathers every node's standard error in one place.
+    shared: bool = False  # Other wrappers may come to the same name.
+    relay: bool = True  # This is false where a scheduler gathers every node's standard error in one place.
 
 
 def default_naming(command: Sequence[str], environment: Mapping[str, str], collector: tuple[str, int] | None) -> Naming:
-    """The scheduler's job and step, else the launcher's rendezvous, else something unique."""
-    flags = _flags(command, environment)
-    by_itself = "standalone" in flags or _nodes(flags) == 1
-    slurm = ".".join(filter(None, (environment.get("SLURM_JOB_ID"), environment.get("SLURM_STEP_ID"))))
-    # mpirun comes first: inside an allocation its ranks on different nodes are in different steps.
-    mpi = environment.get("PMIX_NAMESPACE") or environment.get("OMPI_MCA_ess_base_jobid")
-    if mpi and _above_one(environment, "OMPI_COMM_WORLD_SIZE"):
-        return _unique() if by_itself else Naming(safe_name(f"mpi-{mpi}"), shared=True, relay=False)
-    if slurm and _above_one(environment, "SLURM_STEP_NUM_TASKS"):
-        task = environment.get("SLURM_PROCID", "0")
-        return Naming(safe_name(f"{slurm}-{task}")) if by_itself else Naming(safe_name(slurm), True, relay=False)
-    if collector is not None:  # Nodes may spell their rendezvous differently, and they have met already.
-        return Naming(safe_name(flags.get("rdzv-id") or f"port-{collector[1]}"), shared=True)
-    if not by_itself and (rendezvous := _rendezvous(flags, environment)):
-        return Naming(safe_name(rendezvous), shared=True, relay=not slurm)
-    return Naming(safe_name(own)) if (own := slurm or flags.get("rdzv-id")) else _unique()
+    """Names a job after the scheduler's job and step, else after the launcher's rendezvous, else uniquely."""
+    flags = launcher_flags(command, environment)
+
+    # mpirun comes first, because inside an allocation its ranks on different nodes are in different steps.
+    naming = _name_after_mpirun(flags, environment)
+    if naming is None:
+        naming = _name_after_slurm_step(flags, environment)
+    if naming is None:
+        naming = _name_after_collector(flags, collector)
+    if naming is None:
+        naming = _name_after_rendezvous(flags, environment)
+    if naming is None:
+        naming = _name_single_wrapper(flags, environment)
+    return naming
 
 
-def spreads(command: Sequence[str], environment: Mapping[str, str]) -> bool:
-    """Whether other hosts are likely to take part in the job, or to ask about it."""
+def may_span_hosts(command: Sequence[str], environment: Mapping[str, str]) -> bool:
+    """Returns whether other hosts are likely to take part in the job, or to ask about it."""
+    if "SLURM_JOB_ID" in environment:
+        return True
+    # The command is split anew, since one of its words may be shell text.
     words = " ".join(command).split()
-    return "SLURM_JOB_ID" in environment or any(os.path.basename(word) in ("srun", "salloc") for word in words)
-
-
-def ports_of_the_job(command: Sequence[str], environment: Mapping[str, str]) -> set[str]:
-    """Those that it may listen on. One too many costs little, so here the script's own flags count too."""
-    ports = set(_PORT_IN_A_COMMAND.findall(" ".join(command)))
-    variables = _flags_in_variables(environment)
-    ports.add(environment.get("MASTER_PORT", ""))
-    ports.add(variables.get("master-port", ""))
-    ports.add(variables.get("rdzv-endpoint", "").rpartition(":")[2])
-    for flags in launch_of(command).launchers or [{}]:
-        if not _names_its_port(variables | flags):
-            ports.update(_DEFAULT_PORT.values())
-    return {port for port in ports if port.isdecimal()}
+    return any(os.path.basename(word) in _SLURM_COMMANDS for word in words)
 
 
 def name_seen_from_outside(environment: Mapping[str, str], pid: int) -> str:
-    """From a rank's variables: the same on every node of a job that was not started under flightrec."""
-    place = "-".join(filter(None, (environment.get("MASTER_ADDR"), environment.get("MASTER_PORT"))))
-    known = environment.get("SLURM_JOB_ID") or environment.get("PMIX_NAMESPACE") or place
-    return safe_name(f"{known or f'{socket.gethostname()}-{pid}'}-stacks")
+    """Names a job that was not started under flightrec, from a rank's variables. All its nodes come to one name."""
+    master = _join("-", environment.get("MASTER_ADDR"), environment.get("MASTER_PORT"))
+    label = environment.get("SLURM_JOB_ID") or environment.get("PMIX_NAMESPACE") or master
+    if not label:
+        label = f"{socket.gethostname()}-{pid}"
+    return _job_name(f"{label}-stacks")
 
 
-def safe_name(text: str) -> str:
-    return "job-" + re.sub(r"[^A-Za-z0-9._-]", "_", text)[:90]
+def _name_after_mpirun(flags: Flags, environment: Mapping[str, str]) -> Naming | None:
+    mpi_job = environment.get("PMIX_NAMESPACE") or environment.get("OMPI_MCA_ess_base_jobid")
+    if not mpi_job or not _counts_several(environment, "OMPI_COMM_WORLD_SIZE"):
+        return None
+    # If each MPI process starts a launcher of one node, each is a job of its own.
+    if is_single_node(flags):
+        return Naming(_unique_name())
+    return Naming(_job_name(f"mpi-{mpi_job}"), shared=True, relay=False)
 
 
-def _unique() -> Naming:
-    return Naming(safe_name(f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"))
+def _name_after_slurm_step(flags: Flags, environment: Mapping[str, str]) -> Naming | None:
+    step = _slurm_id(environment)
+    if not step or not _counts_several(environment, "SLURM_STEP_NUM_TASKS"):
+        return None
+    # If each task starts a launcher of one node, each is a job of its own.
+    if is_single_node(flags):
+        task = environment.get("SLURM_PROCID", "0")
+        return Naming(_job_name(f"{step}-{task}"))
+    return Naming(_job_name(step), shared=True, relay=False)
 
 
-def _flags(command: Sequence[str], environment: Mapping[str, str]) -> Flags:
-    """The launcher's options. A training script's own may have the same names, and say nothing about the launch."""
-    variables = _flags_in_variables(environment)
-    launch = launch_of(command)
-    if launch.launchers:
-        return variables | launch.launchers[0]
-    for flags in launch.other_programs:
-        if _is_a_rendezvous_of_several(flags):
-            return variables | flags
-    return variables
+def _name_after_collector(flags: Flags, collector: tuple[str, int] | None) -> Naming | None:
+    if collector is None:
+        return None
+    # No host is in the name, since nodes may spell it differently, and they have a place to meet already.
+    _host, port = collector
+    label = flags.get("rdzv-id") or f"port-{port}"
+    return Naming(_job_name(label), shared=True)
 
 
-def _flags_in_variables(environment: Mapping[str, str]) -> Flags:
-    """torchrun takes each of its flags from a variable too."""
-    flags = {}
-    for name, value in environment.items():
-        if name.startswith("PET_"):
-            flags[name.removeprefix("PET_").lower().replace("_", "-")] = value
-    return flags
+def _name_after_rendezvous(flags: Flags, environment: Mapping[str, str]) -> Naming | None:
+    if is_single_node(flags):
+        return None
+    endpoint = rendezvous_endpoint(flags, environment)
+    if endpoint is None:
+        return None
+    label = _join("-", flags.get("rdzv-id"), _short_host(endpoint.host), endpoint.port)
+    return Naming(_job_name(label), shared=True, relay=not _slurm_id(environment))
 
 
-def _is_a_rendezvous_of_several(flags: Flags) -> bool:
-    """Several nodes and an address mean one job, even when they are given to a shell script that hides the launcher."""
-    has_a_count = any(flags.get(name) for name in ("nnodes", "num-machines", "num-nodes"))
-    has_an_address = any(flags.get(name) for name in _ADDRESS_FLAGS)
-    return has_a_count and has_an_address and _nodes(flags) != 1 and "standalone" not in flags
+def _name_single_wrapper(flags: Flags, environment: Mapping[str, str]) -> Naming:
+    label = _slurm_id(environment) or flags.get("rdzv-id")
+    if not label:
+        return Naming(_unique_name())
+    return Naming(_job_name(label))
 
 
-def _names_its_port(flags: Flags) -> bool:
-    if "standalone" in flags:  # torchrun then ignores the endpoint, and its older releases take the default port.
-        return False
-    if flags.get("rdzv-endpoint"):
-        return re.search(r":\d+$", flags["rdzv-endpoint"]) is not None
-    port = flags.get("master-port") or flags.get("main-process-port") or ""
-    return port.isdecimal() and flags.get("rdzv-backend", "static") == "static"
+def _slurm_id(environment: Mapping[str, str]) -> str:
+    """Returns JOB.STEP, or JOB outside a step, or an empty string outside Slurm."""
+    return _join(".", environment.get("SLURM_JOB_ID"), environment.get("SLURM_STEP_ID"))
 
 
-def _nodes(flags: Mapping[str, str]) -> int | None:
-    """The most that the launcher will take."""
-    count = (flags.get("nnodes") or flags.get("num-machines") or flags.get("num-nodes") or "").rpartition(":")[2]
-    return int(count) if count.isdecimal() else None
+def _short_host(host: str) -> str:
+    """Returns one name for a host, though its own node may call it `localhost` and others may add a domain."""
+    if host in _THIS_HOST:
+        host = socket.gethostname()
+    is_address = host[:1].isdigit()
+    if is_address:
+        return host
+    name, _, _domain = host.partition(".")
+    return name
 
 
-def _rendezvous(flags: Mapping[str, str], environment: Mapping[str, str]) -> str:
-    numbered = any(name in environment for name in _NODE_NUMBERS) and environment.get("WORLD_SIZE") != "1"
-    if not numbered and not any(name in flags for name in ("nnodes", "num-machines", "num-nodes")):
-        return ""
-    if endpoint := flags.get("rdzv-endpoint"):
-        host, _, port = endpoint.rpartition(":") if re.search(r":\d+$", endpoint) else (endpoint, "", "")
-        port = port or _DEFAULT_PORT["rdzv"]
-    else:
-        host = flags.get("master-addr") or flags.get("main-process-ip") or environment.get("MASTER_ADDR") or ""
-        port = flags.get("master-port") or flags.get("main-process-port") or environment.get("MASTER_PORT") or ""
-        host, port = host or ("localhost" if "nnodes" in flags else ""), port or _DEFAULT_PORT["master"]
-    host = socket.gethostname() if host in _HERE else host
-    short = host if host[:1].isdigit() else host.partition(".")[0]
-    return "-".join(filter(None, (flags.get("rdzv-id"), short, port))) if host else ""
+def _counts_several(environment: Mapping[str, str], variable: str) -> bool:
+    return environment.get(variable, "") not in ("", "0", "1")
 
 
-def _above_one(environment: Mapping[str, str], name: str) -> bool:
-    return environment.get(name, "") not in ("", "0", "1")
+def _join(separator: str, *parts: str | None) -> str:
+    return separator.join(part for part in parts if part)
+
+
+def _unique_name() -> str:
+    now = time.strftime("%Y%m%d-%H%M%S")
+    return _job_name(f"{now}-{secrets.token_hex(2)}")
+
+
+def _job_name(label: str) -> str:
+    """Returns a name that is safe for a folder, whatever the label holds."""
+    safe_label = _UNSAFE_IN_NAME.sub("_", label)
+    return "job-" + safe_label[:_MAX_LABEL_LENGTH]

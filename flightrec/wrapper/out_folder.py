@@ -1,68 +1,64 @@
-"""Where incidents go by default, and whether they outlast the job there. A container's own files do not."""
+"""Chooses where incidents go by default, and checks that they can be written there."""
 
 import contextlib
 import os
-import re
-from dataclasses import dataclass
+import tempfile
+import threading
 from pathlib import Path
 
-DEFAULT_OUT = Path("flightrec-out")
+from flightrec.runtime import printable, say
+from flightrec.wrapper.containers import is_fleeting
 
-# Where each scheduler says that the job was submitted from.
-_SUBMITTED_FROM = ("SLURM_SUBMIT_DIR", "PBS_O_WORKDIR", "LS_SUBCWD")
-_CONTAINER_VARIABLES = ("ENROOT_PID", "APPTAINER_CONTAINER", "SINGULARITY_CONTAINER", "KUBERNETES_SERVICE_HOST")
-_CONTAINER_FILES = ("/.dockerenv", "/run/.containerenv")
-_LAYERED = ("overlay", "fuse.fuse-overlayfs", "aufs")
-_IN_MEMORY = ("tmpfs", "ramfs")
-_WITH_SUBVOLUMES = ("btrfs", "zfs")
+_DEFAULT_OUT = Path("flightrec-out")
 
-
-@dataclass(frozen=True)
-class _Mount:
-    point: Path
-    folder: str  # Of its file system, that is mounted there.
-    kind: str
+# In these, Slurm, PBS and LSF say which folder the job was submitted from.
+_SUBMIT_FOLDER_VARIABLES = ("SLURM_SUBMIT_DIR", "PBS_O_WORKDIR", "LS_SUBCWD")
 
 
 def default_out() -> Path:
-    if is_fleeting(DEFAULT_OUT):
-        for variable in _SUBMITTED_FROM:
-            submitted_from = Path(os.environ.get(variable) or os.devnull)
-            if os.path.isdir(submitted_from) and os.access(submitted_from, os.W_OK) and not is_fleeting(submitted_from):
-                return submitted_from / DEFAULT_OUT
-    return DEFAULT_OUT
+    """Returns ./flightrec-out. If that would be lost with a container, the job's submit folder is tried for it."""
+    if not is_fleeting(_DEFAULT_OUT):
+        return _DEFAULT_OUT
+    for variable in _SUBMIT_FOLDER_VARIABLES:
+        folder = os.environ.get(variable)
+        if folder and _can_keep_incidents(Path(folder)):
+            return Path(folder) / _DEFAULT_OUT
+    return _DEFAULT_OUT
 
 
-def is_fleeting(path: Path) -> bool:
-    """Whether it is in a container, and on nothing that was mounted from outside."""
-    with contextlib.suppress(OSError, ValueError):
-        mounts = _mounts()
-        if _is_a_container(_mount_of(Path("/"), mounts)):
-            mount = _mount_of(Path(os.path.realpath(path)), mounts)
-            return mount.point == Path("/") or mount.kind in _IN_MEMORY
-    return False
+def why_unwritable(out: Path) -> str | None:
+    """Returns the reason why nothing can be written under `out`, or None if something can.
+
+    It tries a write where the first one would be. It makes no folder, because a healthy job needs none.
+    """
+    try:
+        with tempfile.TemporaryFile(dir=_nearest_existing(out), buffering=0) as file:
+            file.write(b"x")
+    except OSError as error:
+        return error.strerror
+    return None
 
 
-def _is_a_container(root: _Mount) -> bool:
-    if root.kind in _LAYERED or any(name in os.environ for name in _CONTAINER_VARIABLES):
-        return True
-    # These files are not enough by themselves, since a virtual machine that was built from an image has them too.
-    if root.kind in _WITH_SUBVOLUMES:
-        return any(map(os.path.exists, _CONTAINER_FILES))
-    return root.folder != "/"  # enroot, and so pyxis, makes a folder of the host the root.
+def warn_if_unwritable(out: Path) -> None:
+    """Checks `out` from another thread, so that a mount that hangs keeps no signal from the job."""
+    # A limit may allow no more threads.
+    with contextlib.suppress(RuntimeError):
+        thread = threading.Thread(target=_check_and_warn, args=(out,), daemon=True)
+        thread.start()
 
 
-def _mount_of(path: Path, mounts: list[_Mount]) -> _Mount:
-    """Of two at one place, the later hides the earlier. Raises ValueError in a chroot that lists none for it."""
-    above = [mount for mount in reversed(mounts) if path.is_relative_to(mount.point)]
-    return max(above, key=lambda mount: len(mount.point.parts))
+def _check_and_warn(out: Path) -> None:
+    problem = why_unwritable(out)
+    if problem:
+        say(printable(f"warning: cannot write to {out} ({problem}), so verdicts are printed and not saved."))
 
 
-def _mounts() -> list[_Mount]:
-    mounts = []
-    for line in os.fsdecode(Path("/proc/self/mountinfo").read_bytes()).splitlines():
-        place, _, file_system = line.partition(" - ")
-        folder, point = place.split(" ")[3:5]
-        point = re.sub(r"\\([0-7]{3})", lambda escape: chr(int(escape[1], 8)), point)
-        mounts.append(_Mount(Path(point), folder, file_system.split(" ")[0]))
-    return mounts
+def _can_keep_incidents(folder: Path) -> bool:
+    is_writable_folder = os.path.isdir(folder) and os.access(folder, os.W_OK)
+    return is_writable_folder and not is_fleeting(folder)
+
+
+def _nearest_existing(path: Path) -> Path:
+    while not os.path.lexists(path) and path != path.parent:
+        path = path.parent
+    return path

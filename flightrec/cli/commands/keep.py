@@ -30,7 +30,7 @@ def main(options: argparse.Namespace) -> int:
             if signal.SIGUSR1 in signals.received():
                 runtime.note_sigusr1()
             with contextlib.suppress(ChildProcessError):
-                daemons.reaped(*os.waitpid(-1, os.WNOHANG))
+                daemons.note_reaped(*os.waitpid(-1, os.WNOHANG))
             if not runtime.ended():
                 daemons.tend()
         daemons.stop()

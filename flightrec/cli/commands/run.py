@@ -11,9 +11,9 @@ from flightrec.wrapper import (
     default_out,
     exec_command,
     is_fleeting,
+    may_span_hosts,
     ports_of_the_job,
     run_job,
-    spreads,
 )
 
 _NO_SECRET = f"warning: --collector needs a secret in ${SECRET_VARIABLE}, so other nodes are looked for under --out."
@@ -51,7 +51,7 @@ def main(options: argparse.Namespace) -> int:
         hold_s=options.hold,
         collector=collector,
         shared=shared,
-        announced=shared or spreads(command, os.environ),
+        announced=shared or may_span_hosts(command, os.environ),
         relay=naming.relay,
         on_incident=os.fsencode(options.on_incident or ""),
         cwd=os.getcwdb() if options.on_incident else b"/",

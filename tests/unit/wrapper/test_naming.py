@@ -2,7 +2,7 @@ import shlex
 
 import pytest
 
-from flightrec.wrapper.naming import default_naming, ports_of_the_job
+from flightrec.wrapper import default_naming, ports_of_the_job
 
 STEP = {"SLURM_JOB_ID": "81", "SLURM_STEP_ID": "2", "SLURM_STEP_NUM_TASKS": "2", "SLURM_PROCID": "1"}
 MPI = {"PMIX_NAMESPACE": "77", "OMPI_COMM_WORLD_SIZE": "4"}

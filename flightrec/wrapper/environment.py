@@ -1,0 +1,70 @@
+"""Builds the environment in which the job's command starts."""
+
+import os
+import sys
+from pathlib import Path
+
+import msgspec
+
+from flightrec import hooks
+from flightrec.hooks import identity, names, node
+from flightrec.runtime import Job, Runtime
+
+# The folder that holds the `sitecustomize` module which loads the hooks.
+_BOOT_FOLDER = os.fsencode(Path(hooks.__file__).with_name("boot"))
+
+_LC_CTYPE = b"LC_CTYPE"
+
+
+def original_environment() -> dict[bytes, bytes]:
+    """Returns the environment without the change that Python makes to it.
+
+    Where the locale is C, Python sets LC_CTYPE for itself as it starts. The job must not inherit that.
+    """
+    environment = dict(os.environb)
+    try:
+        at_start = _environment_at_start()
+    except OSError:
+        return environment
+    environment.pop(_LC_CTYPE, None)
+    if _LC_CTYPE in at_start:
+        environment[_LC_CTYPE] = at_start[_LC_CTYPE]
+    return environment
+
+
+def recorded_environment(runtime: Runtime, job: Job) -> dict[bytes, bytes]:
+    """Returns the original environment, with what makes each Python of the job load the hooks."""
+    environment = original_environment()
+    environment[b"PYTHONPATH"] = _with_boot_folder(environment.get(b"PYTHONPATH"))
+    for name, value in _variables_for_the_hooks(runtime, job).items():
+        environment[name.encode()] = os.fsencode(value)
+    return environment
+
+
+def _environment_at_start() -> dict[bytes, bytes]:
+    environment = {}
+    content = Path("/proc/self/environ").read_bytes()
+    for entry in content.split(b"\0"):
+        name, _, value = entry.partition(b"=")
+        environment[name] = value
+    return environment
+
+
+def _with_boot_folder(python_path: bytes | None) -> bytes:
+    # An empty entry would put the current folder on the job's path.
+    if not python_path:
+        return _BOOT_FOLDER
+    return _BOOT_FOLDER + b":" + python_path
+
+
+def _variables_for_the_hooks(runtime: Runtime, job: Job) -> dict[str, str]:
+    return {
+        names.RUNTIME_VARIABLE: str(runtime.path),
+        names.HOLD_VARIABLE: repr(job.hold_s),
+        names.OUTER_RANK_VARIABLE: identity.outer_rank(os.environ),
+        names.NODE_VARIABLE: node.tag(),
+        # This is in hexadecimal because launchers pass variables on through shells, and not all of them quote.
+        names.JOB_VARIABLE: msgspec.json.encode(job).hex(),
+        names.PYTHON_VARIABLE: sys.executable,
+        names.PYTHONPATH_VARIABLE: os.environ.get("PYTHONPATH", ""),
+    }
