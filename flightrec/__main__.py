@@ -1,4 +1,4 @@
-"""`python -m flightrec`."""
+"""Runs the command line, as `python -m flightrec`."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""The command line."""
+"""The command line: its options, and one module for each command."""
 
 from flightrec.cli.command_line import main
 

@@ -1,4 +1,4 @@
-"""The secret that `--collector` needs."""
+"""Reads the secret that `--collector` needs."""
 
 import os
 
@@ -7,6 +7,8 @@ from flightrec.runtime import SECRET_VARIABLE
 
 
 def required_secret() -> str:
-    if not (secret := os.environ.get(SECRET_VARIABLE)):
+    """Returns the job's secret. Raises InputError if the user has given none."""
+    secret = os.environ.get(SECRET_VARIABLE)
+    if not secret:
         raise InputError(f"--collector needs the job's secret in ${SECRET_VARIABLE}.")
     return secret

@@ -1,3 +1,1 @@
-"""One module per command."""
-
-__all__: list[str] = []
+"""One module for each command. Its `main` takes the parsed options, and returns the status with which to exit."""

@@ -1,10 +1,15 @@
-"""`flightrec agent`."""
+"""`flightrec agent` is a live job's agent on this node."""
 
 import argparse
 
 from flightrec.agent import Agent
-from flightrec.cli.live import serve
+from flightrec.cli.serving import serve
+from flightrec.runtime import Job, Runtime, Signals
 
 
 def main(options: argparse.Namespace) -> int:
-    return serve("agent", options, lambda runtime, job, signals: Agent(runtime, job, signals, options.listener).run())
+    def run_agent(runtime: Runtime, job: Job, signals: Signals) -> None:
+        agent = Agent(runtime, job, signals, options.listener)
+        agent.run()
+
+    serve("agent", options, run_agent)

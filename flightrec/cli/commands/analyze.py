@@ -1,12 +1,14 @@
-"""`flightrec analyze`."""
+"""`flightrec analyze` prints the verdict from files."""
 
 import argparse
 
-from flightrec.cli.output import present, refuse_unwritable
+from flightrec.cli.output import present
+from flightrec.cli.output_paths import check_output_paths
 from flightrec.inputs import evidence_at
 
 
 def main(options: argparse.Namespace) -> int:
-    refuse_unwritable(options)
-    present(evidence_at(options.paths), options)
+    check_output_paths(options.html, options.trace, inputs=options.paths)
+    evidence = evidence_at(options.paths)
+    present(evidence, options)
     return 0

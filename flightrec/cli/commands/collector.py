@@ -1,54 +1,81 @@
-"""`flightrec collector`."""
+"""`flightrec collector` is a job's collector, either beside the job or standing alone on another host."""
 
 import argparse
 import os
 
 from msgspec.structs import replace
 
-from flightrec.cli.live import serve
 from flightrec.cli.secret import required_secret
+from flightrec.cli.serving import serve
 from flightrec.collector import Collector
 from flightrec.evidence.errors import InputError
 from flightrec.runtime import Job, Runtime, Signals, printable, say
 from flightrec.transport import Heartbeat, Server, keys_of, where_to_listen
 from flightrec.wrapper import default_out, is_fleeting
 
+_WAIT_STEP_S = 1.0
+
 
 def main(options: argparse.Namespace) -> int:
-    if options.collector is not None and options.runtime is None:
-        return _stand_alone(options)
-    return serve("collector", options, _beside_the_job)
+    stands_alone = options.collector is not None and options.runtime is None
+    if stands_alone:
+        _run_alone(options)
+        return 0
+    serve("collector", options, _run_beside_job)
 
 
-def _beside_the_job(runtime: Runtime, job: Job, signals: Signals) -> None:
-    link = Server(runtime.address)
-    runtime.mark("elected")  # It may have been started by hand.
-    Collector(link, runtime, job, signals).run()
+def _run_beside_job(runtime: Runtime, job: Job, signals: Signals) -> None:
+    server = Server(runtime.address)
+    # A collector that a user has started by hand has had no election.
+    runtime.mark("elected")
+    collector = Collector(server, runtime, job, signals)
+    collector.run()
 
 
-def _stand_alone(options: argparse.Namespace) -> int:
+def _run_alone(options: argparse.Namespace) -> None:
     """Serves the first job to come, with that job's own limits."""
-    (host, port), keys, link = options.collector, keys_of(required_secret()), Server(None)
-    try:
-        if (address := where_to_listen(host, port)) is None:
-            raise OSError(0, "that is not this host, or the port is taken")
-        link.listen(address, port, keys)
-    except OSError as error:
-        link.close()
-        raise InputError(f"cannot listen on {host}:{port}: {error.strerror}.") from None
+    host, port = options.collector
+    server = _listen(host, port)
     say(printable(f"waiting for a job on {host}:{port}."))
     try:
-        job = _with_our_settings(_first_job(link, options.job), options)
-        Collector(link, None, job, Signals(survive=False)).run()
+        job = _wait_for_job(server, options.job)
+        job = _with_local_settings(job, options)
+        collector = Collector(server, None, job, Signals(survive=False))
+        collector.run()
     except KeyboardInterrupt:
-        link.close()
+        server.close()
         raise
-    return 0
 
 
-def _with_our_settings(job: Job, options: argparse.Namespace) -> Job:
-    """A peer chooses no command, port or folder on this host."""
-    out = (options.out or default_out()).resolve()
+def _listen(host: str, port: int) -> Server:
+    keys = keys_of(required_secret())
+    server = Server(None)
+    try:
+        address = where_to_listen(host, port)
+        if address is None:
+            raise OSError(0, "that is not this host, or the port is taken")
+        server.listen(address, port, keys)
+    except OSError as error:
+        server.close()
+        raise InputError(f"cannot listen on {host}:{port}: {error.strerror}.") from None
+    return server
+
+
+def _wait_for_job(server: Server, name: str | None) -> Job:
+    """Returns the job of the first agent to send a heartbeat. With a name, agents of other jobs are passed over."""
+    while True:
+        server.wait(_WAIT_STEP_S)
+        for _sender, message in server.received():
+            if not isinstance(message, Heartbeat):
+                continue
+            if name is None or name == message.job.name:
+                return message.job
+
+
+def _with_local_settings(job: Job, options: argparse.Namespace) -> Job:
+    """Returns the job with this command's own folder, command and port, since a peer must choose none on this host."""
+    out = options.out or default_out()
+    out = out.resolve()
     return replace(
         job,
         out=os.fsencode(out),
@@ -57,11 +84,3 @@ def _with_our_settings(job: Job, options: argparse.Namespace) -> Job:
         cwd=os.getcwdb(),
         metrics=options.metrics,
     )
-
-
-def _first_job(link: Server, name: str | None) -> Job:
-    while True:
-        link.wait(1.0)
-        for _, message in link.received():
-            if isinstance(message, Heartbeat) and name in (None, message.job.name):
-                return message.job
