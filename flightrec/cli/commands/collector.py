@@ -20,8 +20,9 @@ def main(options: argparse.Namespace) -> int:
     stands_alone = options.collector is not None and options.runtime is None
     if stands_alone:
         _run_alone(options)
-        return 0
-    serve("collector", options, _run_beside_job)
+    else:
+        serve("collector", options, _run_beside_job)
+    return 0
 
 
 def _run_beside_job(runtime: Runtime, job: Job, signals: Signals) -> None:
