@@ -31,10 +31,29 @@ def locked_down(lab, lock, fault):
     return job
 
 
+def stacks_of(job, rank):
+    """Returns what each tool saw of the rank in the first capture."""
+    processes = job.evidence()[0]["processes"]
+    (process,) = [process for process in processes if process.get("rank") == rank]
+    return process["stacks"]
+
+
+def frames_of(stacks):
+    frames = []
+    for thread in stacks["threads"]:
+        frames.extend(thread.get("frames", ()))
+    return frames
+
+
 def lines_of_every_thread(job, rank):
-    (process,) = [p for p in job.evidence()[0]["processes"] if p.get("rank") == rank]
-    assert not any("pystack" in look["tool"] for look in process["stacks"])
-    return {f.get("line") for look in process["stacks"] for t in look["threads"] for f in t.get("frames", ())}
+    lines = set()
+    for stacks in stacks_of(job, rank):
+        python_frames = [frame for frame in frames_of(stacks) if not frame.get("native")]
+        # This proves that the lock held, since pystack reads Python frames wherever it may trace.
+        if "pystack" in stacks["tool"]:
+            assert not python_frames
+        lines.update(frame.get("line") for frame in python_frames)
+    return lines
 
 
 @pytest.mark.parametrize("lock", LOCKS)
@@ -47,6 +66,15 @@ def test_a_hang_still_gives_every_threads_python_stack(lab, lock, fault):
     assert waiters(verdict) == {("all_reduce", 0)}
     assert (verdict["cause"] == "holding-gil") == ("re.match" in fault)
     assert all(lab.line("the helper") in lines_of_every_thread(job, rank) for rank in (0, 1))
+
+
+def test_a_filter_on_system_calls_leaves_the_native_stacks_of_sleeping_threads(lab):
+    job = locked_down(lab, "seccomp", "time.sleep(600)")
+    job.verdict()
+
+    (snapshot,) = [stacks for stacks in stacks_of(job, 1) if "snapshot" in stacks["tool"]]
+    functions = [frame["function"] for frame in frames_of(snapshot)]
+    assert "clock_nanosleep" in functions
 
 
 @pytest.mark.parametrize("lock", LOCKS)
