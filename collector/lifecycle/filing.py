@@ -1,0 +1,190 @@
+"""Files each capture and fault: as a new incident, or as more evidence for the open one."""
+
+from msgspec.structs import replace
+
+from flightrec.collector.lifecycle import recovery
+from flightrec.collector.lifecycle.earlier_collector import FiledFaults
+from flightrec.collector.lifecycle.incident_machine import IncidentMachine
+from flightrec.collector.lifecycle.incident_states import IncidentEvent
+from flightrec.collector.lifecycle.open_incident import OpenIncident
+from flightrec.collector.lifecycle.pending_faults import PendingFaults
+from flightrec.collector.lifecycle.prepared_incident import PreparedIncident
+from flightrec.collector.lifecycle.supplements import Supplements
+from flightrec.collector.nodes import Nodes
+from flightrec.collector.nodes.requests import Requests
+from flightrec.collector.outputs.coverage_notice import CoverageNotice
+from flightrec.collector.outputs.waiting_clients import WaitingClients
+from flightrec.evidence.records import Capture
+from flightrec.runtime import Job, now_text, say
+from flightrec.storage import Retention
+from flightrec.transport import Faulted, Release, Stopping
+
+
+class Filer:
+    """Sees to it that one fault makes one incident, however often it is captured."""
+
+    def __init__(
+        self,
+        *,
+        job: Job,
+        nodes: Nodes,
+        requests: Requests,
+        supplements: Supplements,
+        incidents: IncidentMachine,
+        faults: PendingFaults,
+        prepared: PreparedIncident,
+        clients: WaitingClients,
+        coverage: CoverageNotice,
+    ) -> None:
+        self._job = job
+        self._nodes = nodes
+        self._requests = requests
+        self._supplements = supplements
+        self._incidents = incidents
+        self._faults = faults
+        self._prepared = prepared
+        self._clients = clients
+        self._coverage = coverage
+        self._already_filed = FiledFaults(job)
+        self._retention = Retention(job.most_incidents, job.most_bytes)
+
+    def accept_fault(self, message: Faulted, now: float) -> None:
+        """Keeps a fault until it is filed. One that does not belong to the open incident closes that."""
+        fault = message.fault
+        if fault in self._already_filed:
+            self._requests.tell_all(Release((fault.id,)), now)
+            return
+
+        current = self._incidents.current
+        if current is not None and not recovery.is_consequence(current, fault, self._nodes.ranks()):
+            self.file_consequences(now)
+            self._incidents.send(IncidentEvent.SUPERSEDED, now)
+        self._faults.add(message, now)
+
+    def file_consequences(self, now: float) -> None:
+        """Adds the pending faults to the open incident, if there is one, and lets their processes die."""
+        current = self._incidents.current
+        if current is None or not self._faults:
+            return
+        supplement = self._faults.take_as_supplement(now)
+        current.add(supplement)
+        held = tuple(fault.id for fault in supplement.faults)
+        self._requests.tell_all(Release(held), now)
+
+    def file_crash(self, capture: Capture, now: float) -> None:
+        """Makes an incident of the capture that a fault has started, and lets the faults' processes die."""
+        held = self._faults.clear(now)
+        self._file_new(OpenIncident(self._job, capture, "confirmed", now), now)
+        self._requests.tell_all(Release(held), now)
+
+    def file_stall(self, candidate: OpenIncident, now: float) -> None:
+        """Files a capture that the watchdog or a person has asked for."""
+        current = self._incidents.current
+        if current is not None and _belongs_to(current, candidate):
+            self._add_capture(current, candidate, now)
+        else:
+            self._file_new(candidate, now)
+            # The pending faults are in the capture. They stay pending if that has opened no incident.
+            if self._incidents.current is candidate:
+                self._faults.clear(now)
+        # The job may have got over the stall while it was captured.
+        self._incidents.follow(self._nodes.ranks(), now, moved=False)
+
+    def file_prepared(self, stop_signal: str, stalled_s: float, now: float) -> bool:
+        """Files the prepared incident of a job that ends while it is stuck. Returns whether there was one."""
+        incident = self._prepared.take(stop_signal, stalled_s, now)
+        if incident is None:
+            return False
+        self._file_new(incident, now)
+        return True
+
+    def open_stop(self, stopping: Stopping, now: float) -> None:
+        """Opens an incident from the heartbeats alone, because a scheduler may kill the collector within 40 ms."""
+        counters = Capture(
+            trigger="stop",
+            time=now_text(),
+            stalled_s=0.0,
+            processes=tuple(self._nodes.ranks().values()),
+            stop_signal=stopping.signal,
+        )
+        incident = OpenIncident(self._job, counters, "confirmed", now)
+        self._incidents.open(incident, now)
+        # A launcher also ends its ranks when all is well. Then the job's exit status decides whether this is saved.
+        if not stopping.by_launcher:
+            incident.save(hurry=True)
+
+    def complete_stop(self, rings: Capture) -> None:
+        """Adds the ranks' histories to the incident that `open_stop` has opened."""
+        incident = self._incidents.current
+        if incident is None or incident.capture.trigger != "stop":
+            return
+        if rings.processes:
+            capture = replace(
+                rings,
+                stop_signal=incident.capture.stop_signal,
+                stalled_s=0,
+                faults=incident.capture.faults,
+            )
+            incident.add(capture)
+        if incident.is_saved:
+            self._incidents.show(incident)
+
+    def _file_new(self, incident: OpenIncident, now: float) -> None:
+        if self._nodes.ranks() or self._nodes.count_unrecorded():
+            self._coverage.print_now(now)
+        if not incident.is_saved:
+            incident.save()
+        self._prepared.remove_files()
+
+        if _stays_open(incident):
+            self._incidents.open(incident, now)
+        # `flightrec collect` prints the verdict itself.
+        if incident.capture.trigger != "collect" or self._clients.console_is_waiting:
+            self._incidents.show(incident)
+        self._answer_clients(incident)
+        self._make_room(incident)
+        self._supplements.request(incident, now)
+
+    def _add_capture(self, current: OpenIncident, candidate: OpenIncident, now: float) -> None:
+        earlier_summary = current.verdict.summary
+        if _may_replace_verdict(current, candidate):
+            current.add(candidate.capture)
+            self._faults.clear(now)
+
+        is_news = not current.is_shown or current.verdict.summary != earlier_summary
+        is_timeout = candidate.capture.trigger == "timeout"
+        if self._clients.console_is_waiting or (is_timeout and is_news):
+            self._incidents.show(current)
+        self._answer_clients(current)
+
+    def _answer_clients(self, incident: OpenIncident) -> None:
+        self._clients.answer(incident.verdict, incident.capture, incident.folder)
+
+    def _make_room(self, incident: OpenIncident) -> None:
+        if incident.folder is None:
+            return
+        is_a_fault = incident.verdict.kind != "healthy"
+        for summary in self._retention.add(incident.folder, is_a_fault=is_a_fault):
+            say(f"only {summary.name} is kept of that incident, to stay within --max-incidents and --max-size.")
+
+
+def _belongs_to(current: OpenIncident, candidate: OpenIncident) -> bool:
+    """Returns whether a new capture is another look at the open incident."""
+    if not current.is_saved:
+        return False
+    return candidate.capture.trigger == "timeout" or candidate.verdict.kind in ("hang", "crash")
+
+
+def _may_replace_verdict(current: OpenIncident, candidate: OpenIncident) -> bool:
+    # What a crash has left behind must not replace the crash.
+    if current.has_faults:
+        return False
+    loses_the_culprits = bool(current.verdict.culprits) and not candidate.verdict.culprits
+    return not loses_the_culprits
+
+
+def _stays_open(incident: OpenIncident) -> bool:
+    """Returns whether a new incident is about something that the job has yet to get over."""
+    if incident.verdict.kind == "unknown":
+        return incident.capture.trigger == "timeout"
+    return incident.verdict.kind != "healthy"

@@ -1,0 +1,166 @@
+"""Tells from the ranks' latest counters what has become of an incident."""
+
+from collections.abc import Mapping
+
+from flightrec.collector.lifecycle.baseline import blamed_ranks
+from flightrec.collector.lifecycle.open_incident import OpenIncident
+from flightrec.evidence.records import Fault, Group, Process
+from flightrec.progress import Wait, entered
+
+Ranks = Mapping[int, Process]
+
+# A group's second call shows that its first has come back.
+_CALLS_THAT_SHOW_WORK = 2
+
+
+def are_ranks_replaced(incident: OpenIncident, ranks: Ranks) -> bool:
+    """Returns whether other processes have taken the place of those that the incident is about."""
+    baseline = incident.baseline
+    if not ranks or baseline.shares_a_process_with(ranks):
+        return False
+    if not baseline.lacks_ranks:
+        return True
+
+    # Ranks that the incident knows nothing of may be another node's, and only have been heard of late.
+    known = set(baseline.ranks)
+    for node in incident.capture.missing:
+        known.update(node.ranks)
+    return not known.isdisjoint(ranks)
+
+
+def has_moved_on(incident: OpenIncident, ranks: Ranks, now: float, *, moved: bool) -> bool:
+    """Returns whether the job has got over the incident.
+
+    Waiters that time out move too, so a move alone does not say so.
+    """
+    if _has_regrouped(incident, ranks):
+        return True
+    if now < incident.settles_at or _has_involved_rank_exited(incident, ranks):
+        return False
+
+    awaited = incident.baseline.awaited
+    if awaited and all(_have_absent_ranks_arrived(wait, ranks) for wait in awaited):
+        return True
+    # A process that is alone waits for nobody, so any activity counts.
+    if _is_stall_of_one_process(incident):
+        return moved
+    return have_involved_ranks_called(incident, ranks) or _have_waiters_run(incident, ranks)
+
+
+def has_ended_in_hang(incident: OpenIncident, ranks: Ranks) -> bool:
+    """Returns whether the ranks have ended with no further call, so that those that others waited for never came."""
+    baseline = incident.baseline
+    if not any(wait.channel.kind == "collective" for wait in baseline.awaited):
+        return False
+    # The workers of a pool are ended wherever they stand, once their work is done.
+    if any(process.pooled for process in baseline.ranks.values()):
+        return False
+
+    for number, captured in baseline.ranks.items():
+        if number not in ranks or ranks[number].calls_made != captured.calls_made:
+            return False
+    return True
+
+
+def have_involved_ranks_called(incident: OpenIncident, ranks: Ranks) -> bool:
+    """Returns whether every rank that the incident is about has made a call since its capture."""
+    captured = incident.baseline.ranks
+    for number in incident.baseline.involved:
+        if number not in ranks or number not in captured:
+            return False
+        if ranks[number].calls_made <= captured[number].calls_made:
+            return False
+    return True
+
+
+def is_consequence(incident: OpenIncident, fault: Fault, ranks: Ranks) -> bool:
+    """Returns whether a later fault belongs to the incident."""
+    is_same_attempt = fault.id.attempt == incident.verdict.attempt
+    # Each replica restarts by itself, so there the attempt says nothing.
+    has_replicas = any(process.replica for process in incident.baseline.ranks.values())
+    if not is_same_attempt and not has_replicas:
+        return False
+    return not _has_regrouped(incident, ranks)
+
+
+def _has_involved_rank_exited(incident: OpenIncident, ranks: Ranks) -> bool:
+    involved = incident.baseline.involved & ranks.keys()
+    return any(ranks[number].state == "exited" for number in involved)
+
+
+def _is_stall_of_one_process(incident: OpenIncident) -> bool:
+    if incident.capture.trigger == "fault":
+        return False
+    return len(incident.baseline.ranks) == 1 and not incident.baseline.lacks_ranks
+
+
+def _have_absent_ranks_arrived(wait: Wait, ranks: Ranks) -> bool:
+    for number in wait.absent:
+        if number not in ranks or _count_matching_calls(ranks[number], wait) < wait.seq:
+            return False
+    return True
+
+
+def _count_matching_calls(process: Process, wait: Wait) -> int:
+    """Returns how many times a process has entered its side of the call that another waits in."""
+    group = wait.channel.group
+    if wait.channel.kind == "send":
+        return entered(process, group, "recv", wait.rank)
+    if wait.channel.kind == "recv":
+        return entered(process, group, "send", wait.rank)
+    return entered(process, group)
+
+
+def _have_waiters_run(incident: OpenIncident, ranks: Ranks) -> bool:
+    """Returns whether every waiter of a job with no counters has come out of the call that it was in."""
+    if incident.verdict.kind != "hang":
+        return False
+
+    waiters: list[int] = []
+    for waiting in incident.flat_verdict.waiting:
+        waiters += waiting.ranks
+    if not waiters:
+        return False
+
+    captured = incident.baseline.ranks
+    return all(_has_run(captured.get(number), ranks.get(number)) for number in waiters)
+
+
+def _has_run(captured: Process | None, current: Process | None) -> bool:
+    if captured is None or current is None:
+        return False
+    if captured.still_s is None or current.still_s is None:
+        return False
+    return current.still_s < captured.still_s
+
+
+def _has_regrouped(incident: OpenIncident, ranks: Ranks) -> bool:
+    """Returns whether the replicas that are left all work on, in a group that was made since the capture."""
+    blamed = blamed_ranks(incident.flat_verdict)
+    any_is_left = False
+    for number, captured in incident.baseline.ranks.items():
+        if not captured.replica or number in blamed:
+            continue
+        current = ranks.get(number)
+        if current is None or not _is_alive_and_same(captured, current):
+            continue
+        if not _works_in_a_new_group(captured, current):
+            return False
+        any_is_left = True
+    return any_is_left
+
+
+def _is_alive_and_same(captured: Process, current: Process) -> bool:
+    return current.id == captured.id and current.state != "exited"
+
+
+def _works_in_a_new_group(captured: Process, current: Process) -> bool:
+    earlier_groups = _find_groups(captured, least_calls=0)
+    working_groups = _find_groups(current, least_calls=_CALLS_THAT_SHOW_WORK)
+    return bool(working_groups - earlier_groups)
+
+
+def _find_groups(process: Process, *, least_calls: int) -> set[Group]:
+    if process.ring is None:
+        return set()
+    return {channel.group for channel in process.ring.channels if channel.entered >= least_calls}

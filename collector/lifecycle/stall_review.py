@@ -1,0 +1,113 @@
+"""Reads a stall: what the counters say of it, and whether its capture shows a hang."""
+
+import math
+
+from flightrec.collector.lifecycle import assessment
+from flightrec.collector.lifecycle.open_incident import OpenIncident
+from flightrec.collector.lifecycle.prepared_incident import PreparedIncident
+from flightrec.collector.lifecycle.stall_states import StallEvent
+from flightrec.collector.nodes import Nodes
+from flightrec.collector.nodes.position import has_no_counters
+from flightrec.collector.outputs.console import Console
+from flightrec.collector.triggers.watchdog import StallSigns, Watchdog
+from flightrec.evidence.records import Capture
+from flightrec.evidence.verdict import State
+from flightrec.progress import align
+from flightrec.runtime import Job
+
+
+class StallReview:
+    """Stands between the watchdog and an incident, so that a job that is only slow or idle gets none."""
+
+    def __init__(
+        self,
+        *,
+        job: Job,
+        nodes: Nodes,
+        watchdog: Watchdog,
+        prepared: PreparedIncident,
+        console: Console,
+    ) -> None:
+        self._job = job
+        self._nodes = nodes
+        self._watchdog = watchdog
+        self._prepared = prepared
+        self._console = console
+
+    def ask_triggers(self, incident: OpenIncident | None) -> StallEvent | None:
+        """Returns the event for the stall machine, if a trigger fires. `incident` is the open one."""
+        depth = self._watchdog.check(self._read_signs(incident))
+        if depth is None:
+            return None
+        if depth == "samples":
+            return StallEvent.SAMPLE_DUE
+        if incident is None:
+            return StallEvent.LIMIT_PASSED
+        if incident.has_faults:
+            return StallEvent.LIMIT_PASSED_AFTER_FAULT
+        return StallEvent.LIMIT_PASSED_IN_HANG
+
+    def review_sample(self, sample: Capture, now: float, *, with_draft: bool) -> None:
+        """Keeps a sample ready as an incident, unless the job may only be idle."""
+        if self._may_only_be_idle(sample, now):
+            self._prepared.clear()
+        else:
+            self._prepared.prepare(sample, now, with_draft=with_draft)
+
+    def review_capture(self, capture: Capture, now: float) -> OpenIncident | None:
+        """Returns the incident that an overdue stall's capture makes, or None if the job is given more time."""
+        state: State = "provisional" if self._watchdog.limit_is_a_guess else "confirmed"
+        incident = OpenIncident(self._job, capture, state, now)
+        if self._give_more_time(incident, now):
+            return None
+        if state == "provisional" and assessment.never_clears(incident.verdict):
+            return OpenIncident(self._job, capture, "confirmed", now)
+        return incident
+
+    def _read_signs(self, incident: OpenIncident | None) -> StallSigns:
+        ranks = self._nodes.ranks()
+        # These come from the counters alone. Only stacks tell an open `irecv` that holds a rank from one that does not.
+        waits = align(ranks)
+        backend_timeouts_s = [wait.channel.timeout_s for wait in waits if wait.channel.timeout_s]
+        ranks_may_wait = bool(waits) or self._prepared.holds_somebody_up or has_no_counters(ranks.values())
+        return StallSigns(
+            ranks_may_wait=ranks_may_wait,
+            is_starting_up=any(wait.channel.group.is_start_up for wait in waits),
+            backend_timeout_s=min(backend_timeouts_s, default=math.inf),
+            may_be_sampled=incident is None and self._can_stacks_show_a_hang(),
+        )
+
+    def _can_stacks_show_a_hang(self) -> bool:
+        world_sizes = (process.world_size or 1 for process in self._nodes.ranks().values())
+        has_several_ranks = any(size > 1 for size in world_sizes)
+        return has_several_ranks or self._nodes.is_lone_process()
+
+    def _may_only_be_idle(self, sample: Capture, now: float) -> bool:
+        # Under `auto`, a job of one process hangs only if it waits for a helper that has crashed.
+        if self._job.timeout_s is not None or not self._nodes.is_lone_process():
+            return False
+        verdict = OpenIncident(self._job, sample, "provisional", now).verdict
+        return verdict.kind != "crash"
+
+    def _give_more_time(self, incident: OpenIncident, now: float) -> bool:
+        """Puts the watchdog off, if the capture gives a reason to. Returns whether it has."""
+        verdict = incident.verdict
+        if assessment.is_no_fault_of_a_phase(incident) and self._watchdog.excuse_phase():
+            return True
+
+        if not assessment.holds_somebody_up(verdict) and not assessment.is_inconclusive(incident):
+            self._postpone(incident.capture, now)
+            return True
+
+        if assessment.is_only_slow(verdict) and self._watchdog.excuse_work():
+            self._console.say(f"notice: {verdict.summary} Waiting on.")
+            return True
+        return False
+
+    def _postpone(self, capture: Capture, now: float) -> None:
+        self._watchdog.postpone()
+        if capture.missing:
+            # Nobody here is held up, but the missing nodes may be waiting for a rank here.
+            self._prepared.prepare(capture, now, with_draft=False)
+        else:
+            self._prepared.clear()

@@ -1,0 +1,166 @@
+"""The collector's requests to the agents, and their answers put together."""
+
+import itertools
+from dataclasses import dataclass, field
+
+from flightrec.collector.nodes.registry import Nodes
+from flightrec.evidence.records import Capture, Device, Process, ProcessId, Trigger
+from flightrec.runtime import now_text
+from flightrec.transport import Depth, Message, NodeCapture, NodeSupplement, Server, TakeCapture, TakeSupplement
+
+# This is longer than an agent takes if each of its tools runs into its deadline.
+_ANSWER_DEADLINE_S = 75.0
+
+
+@dataclass(kw_only=True)
+class Request:
+    """A request that has been sent to every agent."""
+
+    number: int
+    awaited: set[bytes]
+    deadline: float
+
+    def is_settled(self, living_peers: set[bytes], now: float) -> bool:
+        """Returns whether no more answers will come."""
+        return self.awaited.isdisjoint(living_peers) or now > self.deadline
+
+
+@dataclass(kw_only=True)
+class CaptureRequest(Request):
+    """A request for a capture, with the answers so far."""
+
+    trigger: Trigger
+    depth: Depth
+    answers: dict[bytes, NodeCapture] = field(default_factory=dict)
+    # The job has moved since the request was sent.
+    has_outlasted_stall: bool = False
+
+    @property
+    def is_inconsistent(self) -> bool:
+        """Whether nodes that left without answering would be shown at their end, and the rest in a past stall."""
+        if self.trigger != "timeout":
+            return False
+        return self.has_outlasted_stall and bool(self.awaited)
+
+
+class Requests:
+    """Keeps one capture and one supplement under way at most. The answers to earlier ones are dropped."""
+
+    def __init__(self, link: Server, nodes: Nodes) -> None:
+        self.capture: CaptureRequest | None = None
+        self.supplement: Request | None = None
+        self._link = link
+        self._nodes = nodes
+        self._numbers = itertools.count(1)
+
+    def tell_all(self, message: Message, now: float) -> None:
+        """Sends a message to every agent that is not silent."""
+        self._link.send_to_all(self._nodes.peers(now), message)
+
+    def is_capturing(self, *triggers: Trigger) -> bool:
+        """Returns whether a capture with one of these triggers is under way."""
+        return self.capture is not None and self.capture.trigger in triggers
+
+    def start_capture(
+        self,
+        trigger: Trigger,
+        depth: Depth,
+        now: float,
+        *,
+        stalled_s: float,
+        patience_s: float,
+        job_clock_s: float,
+        ras: bool,
+    ) -> None:
+        """Asks every agent for a capture, in place of any that is under way."""
+        self.capture = CaptureRequest(
+            number=next(self._numbers),
+            awaited=self._nodes.peers(now),
+            deadline=now + _ANSWER_DEADLINE_S,
+            trigger=trigger,
+            depth=depth,
+        )
+        message = TakeCapture(
+            request=self.capture.number,
+            stalled_s=stalled_s,
+            patience_s=patience_s,
+            depth=depth,
+            alone=self._nodes.may_be_one_process(),
+            at_s=job_clock_s,
+            ras=ras,
+        )
+        self.tell_all(message, now)
+
+    def cancel_capture(self) -> None:
+        """Gives up the capture that is under way, if there is one."""
+        self.capture = None
+
+    def start_supplement(self, children: tuple[ProcessId, ...], suspects: tuple[ProcessId, ...], now: float) -> None:
+        """Asks every agent for the stacks that take too long for a verdict to wait for."""
+        self.supplement = Request(
+            number=next(self._numbers),
+            awaited=self._nodes.peers(now),
+            deadline=now + _ANSWER_DEADLINE_S,
+        )
+        self.tell_all(TakeSupplement(self.supplement.number, children, suspects), now)
+
+    def accept_capture(self, peer: bytes, answer: NodeCapture) -> None:
+        """Keeps an agent's answer, if it is to the capture that is under way."""
+        request = self.capture
+        if request is None or request.number != answer.request:
+            return
+        request.awaited.discard(peer)
+        request.answers[peer] = answer
+
+    def accept_supplement(self, peer: bytes, answer: NodeSupplement) -> bool:
+        """Notes an agent's answer. Returns whether it is to the supplement that is under way."""
+        request = self.supplement
+        if request is None or request.number != answer.request:
+            return False
+        request.awaited.discard(peer)
+        return True
+
+    def expire_supplement(self, now: float) -> None:
+        """Ends the supplement that is under way, if no more of it will come."""
+        if self.supplement is None:
+            return
+        if self.supplement.is_settled(self._nodes.peers(now), now):
+            self.supplement = None
+
+    def settled_capture(self, now: float) -> CaptureRequest | None:
+        """Returns the capture that is under way, if no more of it will come."""
+        if self.capture is None:
+            return None
+        if not self.capture.is_settled(self._nodes.peers(now), now):
+            return None
+        return self.capture
+
+    def finish_capture(self, request: CaptureRequest, now: float) -> Capture:
+        """Ends a request, and returns its answers as one capture of the whole job."""
+        self.capture = None
+        answers = request.answers.values()
+
+        processes: list[Process] = self._nodes.departed_ranks()
+        processes += self._nodes.vanished_ranks(now)
+        notes: list[str] = []
+        devices: list[Device] = []
+        for answer in answers:
+            processes += answer.processes
+            notes += answer.notes
+            devices += answer.devices
+
+        # An answer comes later in the list, so it replaces what was known of the same process.
+        processes_by_id = {process.id: process for process in processes}
+        stalls_s = [answer.stalled_s for answer in answers]
+        # Each node that asks NCCL's RAS hears of the whole job, so the fullest answer is enough.
+        communicators = [answer.communicators for answer in answers]
+        return Capture(
+            trigger=request.trigger,
+            time=now_text(),
+            stalled_s=round(min(stalls_s, default=0.0), 3),
+            processes=tuple(processes_by_id.values()),
+            notes=tuple(notes),
+            missing=tuple(self._nodes.missing(request.answers, now)),
+            communicators=max(communicators, key=len, default=()),
+            devices=tuple(devices),
+        )

@@ -1,0 +1,1 @@
+"""What the collector tells people and other programs: standard error, commands that wait, and metrics."""

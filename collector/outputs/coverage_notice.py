@@ -1,0 +1,150 @@
+"""The one line that says how many ranks are recorded."""
+
+from collections.abc import Mapping
+
+from flightrec.collector.nodes import Nodes
+from flightrec.collector.outputs.console import Console
+from flightrec.evidence.ranges import name_ranks, sentence
+from flightrec.evidence.records import Process
+from flightrec.progress import expected_ranks
+
+# Once the job has formed, a rank that has not appeared within this time is not going to.
+_LATE_RANKS_S = 10.0
+# The warning that nothing is recorded comes after the job's timeout, but within these bounds.
+_EARLIEST_WARNING_S = 5.0
+_LATEST_WARNING_S = 30.0
+
+_HOOKS_ADVICE = "Keep flightrec's entry on PYTHONPATH, and start Python without -I, -E or -S."
+_IMAGE_ADVICE = "If the ranks start in a container, install flightrec in its image and put `flightrec run` inside it."
+_TAP_ADVICE = "for a faster tap, run `flightrec doctor` once in the job's environment, while no job is running."
+_NODES_ADVICE = "Run every node under flightrec, with one --job and a shared --out, or with --collector."
+
+
+class CoverageNotice:
+    """Prints the line once in the life of a job, and warns if the hooks have reached nothing."""
+
+    def __init__(self, nodes: Nodes, console: Console, timeout_s: float | None) -> None:
+        # An earlier collector of the same job may have printed it.
+        self.is_printed = False
+        self._nodes = nodes
+        self._console = console
+        self._formed_at: float | None = None
+        self._has_warned = False
+        warn_after_s = max(timeout_s or _LATEST_WARNING_S, _EARLIEST_WARNING_S)
+        self._warn_after_s = min(warn_after_s, _LATEST_WARNING_S)
+
+    def print_when_ready(self, now: float) -> None:
+        """Prints the line if every rank has appeared, or if the rest are not going to."""
+        if self.is_printed:
+            return
+        self._note_forming(now)
+        has_waited_enough = self._formed_at is not None and now - self._formed_at >= _LATE_RANKS_S
+        if has_waited_enough or self._has_every_rank_appeared():
+            self._print()
+
+    def print_now(self, now: float) -> None:
+        """Prints the line with whatever is known, because a verdict or the job's end comes next."""
+        if self.is_printed:
+            return
+        self._note_forming(now)
+        self._print()
+
+    def warn_if_nothing_is_reached(self, running_s: float) -> None:
+        """Warns early, because a job may run for days, and its end is too late to learn that nothing was recorded."""
+        if self.is_printed or self._has_warned:
+            return
+        if running_s < self._warn_after_s or self._hooks_may_have_run():
+            return
+        self._has_warned = True
+        self._console.say(
+            f"warning: no ranks are recorded so far: the hooks have reached no Python process. {_IMAGE_ADVICE}"
+        )
+
+    def _hooks_may_have_run(self) -> bool:
+        heartbeats = self._nodes.beats()
+        if self._nodes.departed or not heartbeats:
+            return True
+        return any(heartbeat.reached or heartbeat.unrecorded for heartbeat in heartbeats)
+
+    def _note_forming(self, now: float) -> None:
+        if self._formed_at is not None:
+            return
+        ranks = self._nodes.ranks().values()
+        if self._nodes.count_unrecorded() or any(_has_joined(process) for process in ranks):
+            self._formed_at = now
+
+    def _has_every_rank_appeared(self) -> bool:
+        ranks = self._nodes.ranks()
+        if not ranks or self._count_all_ranks() != len(ranks):
+            return False
+        return all(_is_known_to_be_a_rank(process) for process in ranks.values())
+
+    def _count_all_ranks(self) -> int:
+        ranks = self._nodes.ranks()
+        started = len(ranks) + self._nodes.count_unrecorded()
+        return max(started, len(_find_expected_ranks(ranks)))
+
+    def _print(self) -> None:
+        self.is_printed = True
+        self._console.say(self._describe_coverage())
+        if any(_has_slow_tap(process) for process in self._nodes.ranks().values()):
+            self._console.say(_TAP_ADVICE)
+
+    def _describe_coverage(self) -> str:
+        total = self._count_all_ranks()
+        if total == 0:
+            reason = "no process made a torch.distributed group that flightrec could see"
+            return f"recording 0 ranks: {reason}. {_IMAGE_ADVICE}"
+
+        ranks = self._nodes.ranks()
+        recorded = sum(_is_recorded(process) for process in ranks.values())
+        line = f"recording {recorded} of {total} ranks"
+        if self._nodes.count_unrecorded():
+            return f"{line}. {_HOOKS_ADVICE} {_IMAGE_ADVICE}"
+
+        unseen = _find_expected_ranks(ranks) - ranks.keys()
+        # Until the job has formed, the other ranks may only be late.
+        if not unseen or self._formed_at is None:
+            return line
+        unseen_ranks_are = sentence(name_ranks(unseen, "is", "are"))
+        return f"{line}. {unseen_ranks_are} not seen. {_NODES_ADVICE}"
+
+
+def _find_expected_ranks(ranks: Mapping[int, Process]) -> set[int]:
+    expected = expected_ranks(ranks)
+    for process in ranks.values():
+        # A replica knows of the others only as members of its groups.
+        if process.replica and process.ring is not None:
+            for channel in process.ring.channels:
+                expected.update(channel.group.ranks())
+    return expected
+
+
+def _is_recorded(process: Process) -> bool:
+    if process.ring is not None:
+        return True
+    return process.still_s is not None or process.marks > 0
+
+
+def _has_slow_tap(process: Process) -> bool:
+    return process.ring is not None and process.ring.slow_tap
+
+
+def _is_rank_without_counters(process: Process) -> bool:
+    if process.still_s is None:
+        return False
+    # A replica is counted at its first quorum, and a process that is alone may yet turn out to be a launcher.
+    return not process.replica and process.world_size != 1
+
+
+def _is_known_to_be_a_rank(process: Process) -> bool:
+    return process.ring is not None or _is_rank_without_counters(process)
+
+
+def _has_joined(process: Process) -> bool:
+    """Returns whether a rank has got past start-up, which shows that every other rank has started too."""
+    if _is_rank_without_counters(process):
+        return True
+    if process.ring is None:
+        return False
+    return any(channel.completed or not channel.group.is_start_up for channel in process.ring.channels)

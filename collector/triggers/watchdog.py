@@ -1,0 +1,156 @@
+"""Measures how long the job has stalled, and asks each trigger whether that calls for a capture."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from flightrec.collector.triggers import phase_limit, timeout, unusual_stall
+from flightrec.collector.triggers.auto_timeout import MARGIN, AutoTimeout
+from flightrec.collector.triggers.progress import Progress
+from flightrec.transport import Depth
+
+# The first of these to ask for a capture decides its depth.
+TRIGGERS: tuple[Callable[[Progress], Depth | None], ...] = (
+    phase_limit.check,
+    timeout.check,
+    unusual_stall.check,
+)
+
+# Time in which nobody looked, because a daemon was stopped or silent, counts as no more than this.
+_LONGEST_GAP_BETWEEN_LOOKS_S = 2.0
+# With each move, the memory of an earlier stall shrinks by this factor.
+_STALL_DECAY = 0.95
+_LEAST_PATIENCE_S = 2.0
+_MOST_PATIENCE_S = 10.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class StallSigns:
+    """What is known of a stall without a capture."""
+
+    # The counters or a sample suggest that a rank waits for another.
+    ranks_may_wait: bool
+    # A rank waits in `init_process_group`.
+    is_starting_up: bool = False
+    # This is the shortest timeout of the groups in which ranks wait.
+    backend_timeout_s: float = math.inf
+    may_be_sampled: bool = False
+
+
+class Watchdog:
+    """Depends only on what it is told, and on the times that it is given."""
+
+    def __init__(self, timeout_s: float | None) -> None:
+        """`timeout_s` is None for `--timeout auto`."""
+        # The first position that is seen differs from nothing, so it is no move of the job's.
+        self.has_seen_a_move = False
+        self._given_timeout_s = timeout_s
+        self._auto_timeout = AutoTimeout()
+        self._position: object = None
+        self._looked_at: float | None = None
+        self._recent_stall_s = 0.0
+        self._was_suspicious = False
+        self._progress = self._start_progress()
+
+    @property
+    def stalled_s(self) -> float:
+        return self._progress.stalled_s
+
+    @property
+    def patience_s(self) -> float:
+        """How long a capture that somebody has asked for must see no move before that means anything."""
+        patience_s = max(_LEAST_PATIENCE_S, 2 * self._recent_stall_s)
+        return min(patience_s, _MOST_PATIENCE_S)
+
+    @property
+    def is_overdue(self) -> bool:
+        return self._progress.has_passed(self._limit_s)
+
+    @property
+    def limit_is_a_guess(self) -> bool:
+        """Whether the limit in force comes from `auto`, and from nothing that the user has said."""
+        if self._given_timeout_s is not None:
+            return False
+        return self._limit_s != self._progress.phase_limit_s
+
+    def observe(self, position: object, now: float, *, phase_limit_s: float | None = None) -> bool:
+        """Takes any value that changes whenever the job moves. Returns whether it has changed."""
+        elapsed_s = self._time_since_last_look(now)
+        self._looked_at = now
+
+        has_moved = position != self._position
+        if has_moved:
+            self._end_stall()
+            self._position = position
+        else:
+            self._progress.stalled_s += elapsed_s
+        self._progress.phase_limit_s = phase_limit_s
+        return has_moved
+
+    def check(self, signs: StallSigns) -> Depth | None:
+        """Returns the depth of the capture that the stall calls for, if it calls for any."""
+        self._auto_timeout.is_starting_up = signs.is_starting_up
+        self._auto_timeout.backend_timeout_s = signs.backend_timeout_s
+
+        progress = self._progress
+        progress.timeout_s = self._timeout_s
+        progress.may_be_sampled = signs.may_be_sampled
+        progress.is_suspicious = signs.ranks_may_wait or progress.phase_limit_s is not None
+        if progress.is_suspicious:
+            self._was_suspicious = True
+
+        for trigger in TRIGGERS:
+            depth = trigger(progress)
+            if depth is not None:
+                return depth
+        return None
+
+    def note_sample(self) -> None:
+        """Notes that the stall has just been sampled."""
+        self._progress.sampled_at_s = self.stalled_s
+
+    def postpone(self) -> None:
+        """Puts off the next capture until the stall is twice as old, because the last one found nobody held up."""
+        self._progress.postponed_to_s = 2 * self.stalled_s
+
+    def excuse_phase(self) -> bool:
+        """Stops a phase's short limit from counting for this stall. Returns whether that gives the job more time."""
+        self._progress.phase_is_excused = True
+        if self._progress.phase_limit_s is None:
+            return False
+        return not self.is_overdue
+
+    def excuse_work(self) -> bool:
+        """Gives a late rank that is still at work more time, under `auto` and once a stall. Returns whether it has."""
+        if not self.limit_is_a_guess:
+            return False
+        until_s = min(MARGIN * self._limit_s, self._auto_timeout.ceiling_s)
+        if self.stalled_s >= until_s:
+            return False
+        self._progress.postponed_to_s = until_s
+        return True
+
+    @property
+    def _timeout_s(self) -> float:
+        return self._given_timeout_s or self._auto_timeout.timeout_s
+
+    @property
+    def _limit_s(self) -> float:
+        return min(phase_limit.limit_s(self._progress), timeout.limit_s(self._progress))
+
+    def _time_since_last_look(self, now: float) -> float:
+        if self._looked_at is None:
+            return 0.0
+        return min(now - self._looked_at, _LONGEST_GAP_BETWEEN_LOOKS_S)
+
+    def _end_stall(self) -> None:
+        # The job has survived this wait. But a pause that it has named as a phase says nothing of its other waits.
+        if self._was_suspicious and self._progress.phase_limit_s is None:
+            self._auto_timeout.learn(self.stalled_s)
+        self._recent_stall_s = max(self.stalled_s, self._recent_stall_s * _STALL_DECAY)
+        self.has_seen_a_move = self._position is not None
+        self._was_suspicious = False
+        self._progress = self._start_progress()
+
+    def _start_progress(self) -> Progress:
+        return Progress(timeout_s=self._timeout_s, patience_s=self.patience_s)
