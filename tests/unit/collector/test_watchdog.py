@@ -1,89 +1,152 @@
-from flightrec.collector.watchdog import Watchdog
+"""When the watchdog's triggers ask for a capture."""
+
+import math
+
+from flightrec.collector.triggers.watchdog import StallSigns, Watchdog
+
+TICK_S = 0.25
 
 
-class Clock:
+class WatchedJob:
+    """Moves or stalls under a watchdog, with a clock of its own."""
+
     def __init__(self, timeout_s):
-        self.watchdog, self.now, self.position = Watchdog(timeout_s), 0.0, 0
+        self.watchdog = Watchdog(timeout_s)
+        self.now = 0.0
+        self.position = 0
+        self.phase_limit_s = None
+        self.is_starting_up = False
+        self.backend_timeout_s = math.inf
+        self.sampled_at_s = []
 
-    def step(self, times=1):
+    def move(self, times=1):
         for _ in range(times):
-            self.now, self.position = self.now + 0.25, self.position + 1
-            self.watchdog.observe(self.position, self.now)
+            self.position += 1
+            self._tick()
 
     def stall(self, seconds, waiting=True):
-        for _ in range(int(seconds * 4)):
-            self.now += 0.25
-            self.watchdog.observe(self.position, self.now)
-            if waiting:
-                self.watchdog.note_waiting()
-        return self.watchdog.overdue
+        """Returns whether the watchdog asks for a full capture at the end of that time."""
+        signs = StallSigns(
+            ranks_may_wait=waiting,
+            is_starting_up=self.is_starting_up,
+            backend_timeout_s=self.backend_timeout_s,
+            may_be_sampled=True,
+        )
+        for _ in range(round(seconds / TICK_S)):
+            self._tick()
+            depth = self.watchdog.check(signs)
+            if depth == "samples":
+                self.watchdog.note_sample()
+                self.sampled_at_s.append(self.watchdog.stalled_s)
+        return depth == "stall"
+
+    def _tick(self):
+        self.now += TICK_S
+        self.watchdog.observe(self.position, self.now, phase_limit_s=self.phase_limit_s)
 
 
 def test_it_is_overdue_only_after_the_timeout_and_a_move_starts_it_again():
-    clock = Clock(5)
-    clock.step()
-    assert not clock.stall(5)
-    clock.step()
-    assert not clock.stall(5)
-    assert clock.stall(0.25)
+    job = WatchedJob(timeout_s=5)
+    job.move()
+    assert not job.stall(5)
+    job.move()
+    assert not job.stall(5)
+    assert job.stall(0.25)
 
 
 def test_time_in_which_nobody_looked_is_no_stall():
-    clock = Clock(5)
-    clock.step()
-    clock.now += 3600
+    job = WatchedJob(timeout_s=5)
+    job.move()
+    job.now += 3600
 
-    assert not clock.stall(1)
+    assert not job.stall(1)
 
 
 def test_auto_is_patient_at_the_start_and_quick_afterwards():
-    starting, running = Clock(None), Clock(None)
-    starting.watchdog.starting = True
-    starting.step()
-    running.step(20)
+    starting = WatchedJob(timeout_s=None)
+    starting.is_starting_up = True
+    starting.move()
+    running = WatchedJob(timeout_s=None)
+    running.move(20)
 
     assert not starting.stall(50)
     assert running.stall(11)
 
 
 def test_auto_learns_from_a_wait_that_ended_and_not_from_computing():
-    clock = Clock(None)
-    clock.step(20)
-    clock.stall(100, waiting=False)
-    clock.step()
-    assert clock.stall(30)
-    clock.step()
+    job = WatchedJob(timeout_s=None)
+    job.move(20)
+    job.stall(100, waiting=False)
+    job.move()
+    assert job.stall(30)
+    job.move()
 
-    assert not clock.stall(60)
-    assert clock.stall(31)
+    assert not job.stall(60)
+    assert job.stall(31)
 
 
 def test_auto_fires_before_the_backends_own_timeout_whatever_it_has_learned():
-    clock = Clock(None)
-    clock.watchdog.backend_timeout_s = 20
-    clock.stall(100)
-    clock.step()
+    job = WatchedJob(timeout_s=None)
+    job.backend_timeout_s = 20
+    job.stall(100)
+    job.move()
 
-    assert clock.stall(13)
-    assert not clock.watchdog.excuse_work()
+    assert job.stall(13)
+    assert not job.watchdog.excuse_work()
 
 
 def test_under_auto_work_is_excused_once():
-    clock = Clock(None)
-    clock.step()
-    assert clock.stall(11)
-    assert clock.watchdog.excuse_work()
+    job = WatchedJob(timeout_s=None)
+    job.move()
+    assert job.stall(11)
+    assert job.watchdog.excuse_work()
 
-    assert not clock.stall(15)
-    assert clock.stall(5)
-    assert not clock.watchdog.excuse_work()
+    assert not job.stall(15)
+    assert job.stall(5)
+    assert not job.watchdog.excuse_work()
 
 
 def test_a_false_suspicion_is_looked_at_again_ever_more_rarely():
-    clock = Clock(5)
-    clock.step()
-    clock.stall(6)
-    clock.watchdog.postpone()
+    job = WatchedJob(timeout_s=5)
+    job.move()
+    job.stall(6)
+    job.watchdog.postpone()
 
-    assert not clock.stall(6)
-    assert clock.stall(1)
+    assert not job.stall(6)
+    assert job.stall(1)
+
+
+def test_a_long_phase_extends_the_timeout():
+    job = WatchedJob(timeout_s=5)
+    job.phase_limit_s = 20
+    job.move()
+
+    assert not job.stall(20)
+    assert job.stall(1)
+
+
+def test_a_short_phase_fires_though_nobody_waits_until_it_is_excused():
+    job = WatchedJob(timeout_s=10)
+    job.phase_limit_s = 2
+    job.move()
+    assert job.stall(3, waiting=False)
+    assert job.watchdog.excuse_phase()
+
+    assert not job.stall(7)
+    assert job.stall(1)
+
+
+def test_a_wait_is_sampled_each_time_that_it_has_doubled():
+    job = WatchedJob(timeout_s=60)
+    job.move()
+    job.stall(12)
+
+    assert job.sampled_at_s == [2.25, 4.75, 9.75]
+
+
+def test_a_stall_in_which_nobody_seems_to_wait_is_only_sampled_and_not_before_the_timeout():
+    job = WatchedJob(timeout_s=5)
+    job.move()
+
+    assert not job.stall(8, waiting=False)
+    assert job.sampled_at_s == [5.25]

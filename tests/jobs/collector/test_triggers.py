@@ -26,16 +26,28 @@ BUSY = """
 """
 
 
+def culprit_ranks(verdict):
+    return list(culprits(verdict))
+
+
+def let_held_job_finish(job):
+    job.release("again")
+    job.release()
+
+
 @pytest.mark.long
 def test_collect_does_not_wait_for_the_timeout_and_one_fault_stays_one_incident(lab):
     job = lab.run(lab.ranks(2, HELD), "--timeout", "600")
     job.prints("held")
-    first, second = lab.collect(), lab.collect()
+    first = lab.collect()
+    second = lab.collect()
 
-    assert (first["kind"], list(culprits(first))) == ("hang", [1])
+    assert first["kind"] == "hang"
+    assert culprit_ranks(first) == [1]
     assert culprits(second) == culprits(first)
     assert len(job.incidents()) == 1
-    assert [part["type"] for part in job.evidence()].count("capture") == 2
+    part_types = [part["type"] for part in job.evidence()]
+    assert part_types.count("capture") == 2
     assert job.verdict() == second
 
 
@@ -45,7 +57,9 @@ def test_collect_on_a_progressing_job_says_healthy_and_the_job_finishes(lab):
     verdict = lab.collect()
     job.release()
 
-    assert (verdict["kind"], verdict["culprits"], verdict["waiting"]) == ("healthy", [], [])
+    assert verdict["kind"] == "healthy"
+    assert verdict["culprits"] == []
+    assert verdict["waiting"] == []
     assert job.wait() == 0
     assert job.verdict() == verdict
 
@@ -60,8 +74,7 @@ def test_a_signal_captures_the_job_and_does_not_reach_it(lab, target):
     else:
         job.process.send_signal(signal.SIGUSR2)
     job.prints("HANG. Rank 1")
-    job.release("again")
-    job.release()
+    let_held_job_finish(job)
 
     assert job.wait() == 0
     assert job.evidence()[0]["trigger"] == "signal"
@@ -70,10 +83,12 @@ def test_a_signal_captures_the_job_and_does_not_reach_it(lab, target):
 @pytest.mark.long
 def test_a_hang_that_ends_is_resolved_and_the_next_one_is_a_new_incident(lab):
     job = lab.run(lab.ranks(2, HELD), "--timeout", "2")
-    assert (job.verdict()["state"], list(culprits(job.verdict()))) == ("confirmed", [1])
+    verdict = job.verdict()
+    assert verdict["state"] == "confirmed"
+    assert culprit_ranks(verdict) == [1]
     job.release()
 
-    assert list(culprits(job.verdict(2))) == [0]
+    assert culprit_ranks(job.verdict(2)) == [0]
     assert job.verdict(1)["state"] == "resolved"
 
 
@@ -120,7 +135,8 @@ def test_a_capture_asked_for_early_does_not_hide_the_hang_that_follows(lab):
     job.release()
 
     assert job.wait() == 124
-    assert culprits(job.verdict(len(job.incidents()))) == {1: lab.line("time.sleep(1000)")}
+    last_verdict = job.verdict(len(job.incidents()))
+    assert culprits(last_verdict) == {1: lab.line("time.sleep(1000)")}
 
 
 @pytest.mark.long
@@ -130,10 +146,10 @@ def test_a_suspended_job_is_left_alone(lab):
     pids = [job.pid_of_rank(rank) for rank in (0, 1)]
     for pid in pids:
         os.kill(pid, signal.SIGSTOP)
-    for _ in range(3):  # Each takes 2 s, so the timeout has long passed.
+    # Each capture takes 2 s, so the timeout passes meanwhile.
+    for _ in range(3):
         assert lab.collect()["culprits"] == []
-    job.release("again")
-    job.release()
+    let_held_job_finish(job)
     for pid in pids:
         os.kill(pid, signal.SIGCONT)
 
@@ -151,7 +167,9 @@ def test_under_auto_a_pause_that_ends_is_no_incident(lab):
     """
     job = lab.run(lab.ranks(2, body))
     job.prints("Provisional")
-    assert (job.verdict()["state"], list(culprits(job.verdict()))) == ("provisional", [1])
+    verdict = job.verdict()
+    assert verdict["state"] == "provisional"
+    assert culprit_ranks(verdict) == [1]
     job.release()
 
     assert job.wait() == 0
@@ -171,7 +189,9 @@ def test_kill_ends_the_whole_tree_however_it_resists(lab):
     runtime = job.runtime()
 
     assert job.wait() == 124
-    assert (job.verdict()["state"], list(culprits(job.verdict()))) == ("confirmed", [1])
+    verdict = job.verdict()
+    assert verdict["state"] == "confirmed"
+    assert culprit_ranks(verdict) == [1]
     assert job.processes() == []
     assert not runtime.exists()
 
@@ -192,12 +212,13 @@ def test_killed_daemons_are_restarted_and_the_open_incident_goes_on(lab):
         job.daemon(name).kill()
         job.prints(f"the {name} has died, so another is started")
 
-    assert culprits(lab.collect()) == culprits(first) == {1: culprits(first)[1]}
+    assert culprit_ranks(first) == [1]
+    assert culprits(lab.collect()) == culprits(first)
     assert_refused(lab.flightrec("agent", "--out", job.out), "already")
-    job.release("again")
-    job.release()
+    let_held_job_finish(job)
     assert job.wait() == 0
-    assert (len(job.incidents()), job.verdict()["state"]) == (1, "resolved")
+    assert len(job.incidents()) == 1
+    assert job.verdict()["state"] == "resolved"
     assert job.stderr.count("recording 2 of 2") == 1
 
 
@@ -205,34 +226,45 @@ def test_killed_daemons_are_restarted_and_the_open_incident_goes_on(lab):
 def test_with_no_wrapper_left_daemons_can_be_started_by_hand(lab):
     job = lab.run(lab.ranks(2, HELD), "--timeout", "600")
     job.prints("held")
-    for process in (job.process, *[job.daemon(name) for name in ("agent", "collector")]):
+    for process in (job.process, job.daemon("agent"), job.daemon("collector")):
         process.kill()
     assert_refused(lab.flightrec("collect", "--out", job.out), "has died")
 
-    daemons = [lab.start([FLIGHTREC, name, "--out", str(job.out)]) for name in ("agent", "collector")]
-    daemons[1].prints("recording 2 of 2")
-    assert list(culprits(lab.collect())) == [1]
-    job.release("again")
-    job.release()
-    assert [daemon.wait() for daemon in daemons] == [0, 0]
+    agent = lab.start([FLIGHTREC, "agent", "--out", str(job.out)])
+    collector = lab.start([FLIGHTREC, "collector", "--out", str(job.out)])
+    collector.prints("recording 2 of 2")
+    assert culprit_ranks(lab.collect()) == [1]
+    let_held_job_finish(job)
+    assert agent.wait() == 0
+    assert collector.wait() == 0
 
 
 def test_collect_asks_which_of_two_jobs(lab):
-    jobs = [lab.run(python("print('up', flush=True); import time; time.sleep(1000)"), "--job", name) for name in "ab"]
-    for job in jobs:
+    sleeper = python("print('up', flush=True); import time; time.sleep(1000)")
+    job_a = lab.run(sleeper, "--job", "a")
+    job_b = lab.run(sleeper, "--job", "b")
+    for job in (job_a, job_b):
         job.prints("up")
         job.daemon("collector")
     assert_refused(lab.flightrec("collect", "--out", "flightrec-out"), "--job a", "--job b")
 
-    verdict = json.loads(lab.flightrec("collect", "--out", "flightrec-out", "--job", "b", "--json").stdout)
-    assert (verdict["kind"], list(culprits(verdict))) == ("hang", [0])
-    assert [incident.parent.name for incident in jobs[0].incidents()] == ["b"]
+    result = lab.flightrec("collect", "--out", "flightrec-out", "--job", "b", "--json")
+    verdict = json.loads(result.stdout)
+    assert verdict["kind"] == "hang"
+    assert culprit_ranks(verdict) == [0]
+    # The two jobs share one output folder.
+    jobs_with_incidents = [incident.parent.name for incident in job_a.incidents()]
+    assert jobs_with_incidents == ["b"]
 
 
 @pytest.mark.long
 def test_ranks_that_the_hooks_did_not_reach_are_reported(lab):
-    code = "import torch.distributed as d, time; d.init_process_group('gloo', 'file:store'); time.sleep(1000)"
-    code = code.replace("'file:store'", f"'file://{lab.folder}/store', rank=0, world_size=1")
+    code = f"""
+        import time
+        import torch.distributed as dist
+        dist.init_process_group("gloo", "file://{lab.folder}/store", rank=0, world_size=1)
+        time.sleep(1000)
+    """
     job = lab.run(["env", "PYTHONPATH=", "RANK=0", "WORLD_SIZE=1", *python(code)])
 
     job.prints("recording 0 of 1 ranks. Keep flightrec's entry on PYTHONPATH")
