@@ -14,7 +14,7 @@ with atheris.instrument_imports(include=["flightrec"]):
     from flightrec.readers import dump_set, flight_recorder, nccl_ras
     from flightrec.readers.dump_ring import account_of
     from flightrec.readers.limits import Unreadable
-    from flightrec.readers.logs.assembly import capture_of
+    from flightrec.readers.logs.assembly import build_capture
     from flightrec.readers.logs.facts import Facts
     from flightrec.readers.logs.reader import read_log
     from flightrec.reports.lines import plain
@@ -32,7 +32,7 @@ def capture_in(data):
     if nccl_ras.is_report(data):
         polls = nccl_ras.polls_in(data.decode(errors="replace"))
         return Capture("timeout", "", 0, (), communicators=nccl_ras.compared(polls), file_context=FileContext())
-    return capture_of(facts) if read_log("log", [data], facts := Facts()) else None
+    return build_capture(facts) if read_log("log", [data], facts := Facts()) else None
 
 
 def try_one(data):

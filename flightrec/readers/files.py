@@ -17,10 +17,7 @@ from flightrec.readers import dump_set, flight_recorder, nccl_ras
 from flightrec.readers.dump_ring import Account, account_of
 from flightrec.readers.isolation import each_apart
 from flightrec.readers.limits import MOST_FILES, Unreadable
-from flightrec.readers.logs.assembly import capture_of
-from flightrec.readers.logs.attempts import of_earlier_attempts, of_earlier_jobs
-from flightrec.readers.logs.facts import Facts
-from flightrec.readers.logs.reader import read_log
+from flightrec.readers.logs import Facts, build_capture, files_of_earlier_attempts, files_of_earlier_jobs, read_log
 from flightrec.readers.text import Content
 
 STANDARD_INPUT = Path("-")
@@ -53,9 +50,11 @@ class Reading:
             self.skipped.append(f"there are more files than the limit of {MOST_FILES}")
             return None
         named = {_name_of(path): path for path in files}
-        stale = of_earlier_attempts(named)
+        stale = files_of_earlier_attempts(named)
         self._read_all({name: path for name, path in named.items() if name not in stale})
-        if (old := of_earlier_jobs(self._facts)) and all(path.is_file() for path in files):  # A pipe is read once.
+        if (old := files_of_earlier_jobs(self._facts)) and all(
+            path.is_file() for path in files
+        ):  # A pipe is read once.
             stale |= old
             self.skipped, self._facts, self._dumps, self._polls, self._logs = [], Facts(), [], [], 0
             self._read_all({name: path for name, path in named.items() if name not in stale})
@@ -78,7 +77,9 @@ class Reading:
         ranks = self._read_dumps()
         if not (self._logs or ranks or self._polls):
             return None
-        capture = capture_of(self._facts) if self._logs else Capture("timeout", "", 0.0, (), file_context=FileContext())
+        capture = (
+            build_capture(self._facts) if self._logs else Capture("timeout", "", 0.0, (), file_context=FileContext())
+        )
         capture = _with_dumps(capture, ranks) if ranks else capture
         return replace(capture, communicators=nccl_ras.compared(self._polls)) if self._polls else capture
 

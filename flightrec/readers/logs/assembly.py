@@ -1,159 +1,195 @@
-"""The facts of the last attempt, as a capture."""
+"""Makes a capture from the facts of a job's last attempt."""
 
-import itertools
-import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable
+from typing import Literal
 
 from msgspec.structs import replace
 
-from flightrec.evidence.records import (
-    Capture,
-    Fault,
-    FileContext,
-    Missing,
-    Process,
-    ProcessId,
-    Quote,
-    Stacks,
-    ThreadStack,
-)
-from flightrec.readers.logs.census import Census
-from flightrec.readers.logs.deaths import Dead, deaths_in
-from flightrec.readers.logs.facts import Absence, Ending, Event, Facts, StackDump, Timeout
-from flightrec.readers.logs.waits import Waits, waits_in
+from flightrec.evidence.records import Capture, Fault, Missing, Process, ProcessId, Quote, Stacks, ThreadStack
+from flightrec.readers.logs.deaths import DeadProcess, find_dead_processes
+from flightrec.readers.logs.events import Absence, Death, Event, StackDump, Timeout
+from flightrec.readers.logs.facts import Facts
+from flightrec.readers.logs.file_context import describe_job, find_main_ending
+from flightrec.readers.logs.line import Line
+from flightrec.readers.logs.rank_resolver import RankResolver
+from flightrec.readers.logs.waits import Waits, find_waits
 
 _MOST_QUOTES = 4096
+_MOST_STACK_DUMPS = 8  # For each process.
+_AFTER_EVERY_LINE = 1e9
 
 
-def capture_of(facts: Facts) -> Capture:
-    census, events = Census(facts), sorted(facts.events.values(), key=lambda event: event.line.order)
-    waits = waits_in(events, census)
-    dead = deaths_in(facts, census, waits.waiters)
-    dumps = [event for event in events if isinstance(event, StackDump) and any(t.frames for t in event.threads)]
-    known = [each.rank for each in dead] + [census.rank_of(dump.who) for dump in dumps]
-    size = max([waits.size, *(rank + 1 for rank in known if rank is not None)])
-    job = _Job(census, size, max(facts.attempts.values(), default=0))
-    for rank, ring in waits.rings():
-        job.update(job.id_of(rank), ring=ring)
-    for rank in waits.waiters:
-        job.update(job.id_of(rank), queued=True)
+def build_capture(facts: Facts) -> Capture:
+    """Returns what the logs say, in the form of a live capture."""
+    resolver = RankResolver(facts)
+    events = sorted(facts.events.values(), key=lambda event: event.line.order)
+    waits = find_waits(events, resolver)
+    dead = find_dead_processes(facts, events, resolver, has_waiters=bool(waits.waiters))
+    dumps = [event for event in events if isinstance(event, StackDump) and _has_frames(event)]
+    restarts = max(facts.restarts.values(), default=0)
+
+    ranks = [process.rank for process in dead] + [resolver.rank_of(dump.who) for dump in dumps]
+    waits.include_ranks(rank for rank in ranks if rank is not None)
+    table = _ProcessTable(resolver, waits.world_size, attempt=restarts)
+    table.add_waits(waits)
     for dump in dumps:
-        job.add_stacks(dump)
-    timeouts = [event for event in events if isinstance(event, Timeout | Absence)]
-    faults = tuple(job.fault(each, timeouts) for each in dead)
-    endings = [event for event in events if isinstance(event, Ending)]
-    ending = next((each for each in endings if each.lost_node), None) or max(
-        endings, key=lambda e: e.reason.isupper(), default=None
-    )
-    quotes = [
-        *(each.death.line.quote(each.rank) for each in dead),
-        *waits.quotes,
-        *(dump.line.quote(census.rank_of(dump.who)) for dump in dumps),
-    ]
+        table.add_stack_dump(dump)
+    timeout_lines = [event.line for event in events if isinstance(event, Timeout | Absence)]
+    faults = [_make_fault(table.add_death(process), process, timeout_lines) for process in dead]
+
     return Capture(
-        trigger="fault" if any(not fault.late for fault in faults) else "timeout",
+        trigger="timeout" if all(fault.late for fault in faults) else "fault",
         time="",
         stalled_s=waits.waited_s,
-        processes=tuple(job.processes.values()),
-        notes=tuple(_notes(facts, waits)),
-        faults=faults,
-        missing=(Missing(ending.lost_node),) if ending and ending.lost_node else (),
-        file_context=replace(
-            _course(facts, census, ending, whole=not waits.doubt and not _has_gaps(facts, events)),
-            ended_first=all(any(each.death.line.follows(e.line) for e in endings) for each in dead),
-        ),
-        quotes=tuple(dict.fromkeys(quotes))[:_MOST_QUOTES],
+        processes=tuple(table.processes.values()),
+        notes=_make_notes(restarts, waits),
+        faults=tuple(faults),
+        missing=_find_lost_nodes(events),
+        file_context=describe_job(facts, events, dead, local_size=resolver.local_size, in_doubt=bool(waits.doubt)),
+        quotes=_collect_quotes(dead, waits, dumps, resolver),
     )
 
 
-class _Job:
-    def __init__(self, census: Census, size: int, attempt: int) -> None:
-        self._census, self._size, self._attempt = census, size, attempt
-        self._ids: dict[object, ProcessId] = {}
-        self.processes: dict[ProcessId, Process] = {}
+class _ProcessTable:
+    """Gathers all that is known of each process under one id."""
 
-    def id_of(self, rank: int | None, host: str = "", pid: int = 0) -> ProcessId:
-        """A log has no start times, so a count keeps processes apart."""
-        key = rank if rank is not None else (host, pid) if pid else object()
+    def __init__(self, resolver: RankResolver, world_size: int, attempt: int) -> None:
+        self.processes: dict[ProcessId, Process] = {}
+        self._resolver = resolver
+        self._world_size = world_size
+        self._attempt = attempt
+        self._ids: dict[Hashable, ProcessId] = {}
+
+    def add_waits(self, waits: Waits) -> None:
+        for rank, ring in waits.rings():
+            self._update(self._id_of(rank), ring=ring)
+        for rank in waits.waiters:
+            self._update(self._id_of(rank), queued=True)
+
+    def add_stack_dump(self, dump: StackDump) -> None:
+        rank = self._resolver.rank_of(dump.who)
+        home = self._resolver.home_of(dump.who)
+        process_id = self._id_of(rank, home.host, home.pid)
+        stacks = (*self.processes[process_id].stacks, _make_stacks(dump, process_id.pid))
+        # Somebody thought the process worth a dump, so it counts as a rank even if its number is not known.
+        self._update(process_id, stacks=stacks[-_MOST_STACK_DUMPS:], distributed=rank is None)
+
+    def add_death(self, dead: DeadProcess) -> ProcessId:
+        process_id = self._id_of(dead.rank, dead.host, dead.pid)
+        if dead.death.frames:
+            thread = ThreadStack(0, frames=tuple(dead.death.frames))
+            self._update(process_id, stacks=(Stacks("its output", (thread,), native=True),))
+        causes = dead.death.exceptions[1:]
+        if causes:
+            self._update(process_id, raising=(causes,))
+        return process_id
+
+    def _id_of(self, rank: int | None, host: str = "", pid: int = 0) -> ProcessId:
+        key: Hashable
+        if rank is not None:
+            key = rank
+        elif pid:
+            key = host, pid
+        else:
+            key = object()
         if key not in self._ids:
-            home = self._census.homes.get(-1 if rank is None else rank, ("", 0))
-            found = self._ids[key] = ProcessId(self._attempt, host or home[0], pid or home[1], len(self._ids))
-            self.processes[found] = Process(found, "sleeping", rank=rank, world_size=self._size or None)
+            self._ids[key] = self._add_process(rank, host, pid)
         return self._ids[key]
 
-    def update(self, process: ProcessId, **fields: object) -> None:
-        self.processes[process] = replace(self.processes[process], **fields)
+    def _add_process(self, rank: int | None, host: str, pid: int) -> ProcessId:
+        home = self._resolver.home_of_rank(rank)
+        # A log has no start times, so a count keeps the processes apart.
+        process_id = ProcessId(self._attempt, host or home.host, pid or home.pid, started=len(self._ids))
+        self.processes[process_id] = Process(process_id, "sleeping", rank=rank, world_size=self._world_size or None)
+        return process_id
 
-    def add_stacks(self, dump: StackDump) -> None:
-        rank = self._census.rank_of(dump.who)
-        process = self.id_of(rank, *self._census.home_of(dump.who, rank))
-        named = (thread for thread in dump.threads if thread.name == "MainThread" or thread.tid == process.pid > 0)
-        main = next(named, dump.threads[0 if dump.tool == "py-spy" else -1])  # The others list it last.
-        threads = [replace(t, tid=process.pid if t is main else t.tid or -n) for n, t in enumerate(dump.threads, 1)]
-        native = any(frame.native for thread in threads for frame in thread.frames)
-        stacks = (*self.processes[process].stacks[-7:], Stacks(dump.tool, tuple(threads), native))
-        self.update(process, stacks=stacks, distributed=rank is None)
-
-    def fault(self, dead: Dead, timeouts: Sequence[Event]) -> Fault:
-        death, process = dead.death, self.id_of(dead.rank, dead.host, dead.pid)
-        if death.frames:
-            self.update(process, stacks=(Stacks("its output", (ThreadStack(0, frames=tuple(death.frames)),), True),))
-        if death.exceptions[1:]:
-            self.update(process, raising=(death.exceptions[1:],))
-        # Files, and the pods in one file, are not in the order of time.
-        here = death.line.who
-        earlier = (t.line for t in timeouts if t.line.order <= death.line.order)
-        late = any(line.who.file == here.file and (line.who.host == here.host or not line.by_pod) for line in earlier)
-        return Fault(
-            id=process,
-            how="exception" if death.exceptions else "exit" if death.hearsay else "signal",
-            # A launcher lists what it finds at one look in no order, and others abort because of a crash.
-            at_s=death.line.order + 1e9 * (death.hearsay and death.signal in ("", "SIGABRT")),
-            rank=dead.rank,
-            late=late,
-            signal=death.signal,
-            address=death.address,
-            status=death.status,
-            exceptions=death.exceptions,
-            output=tuple(death.words),
-            own_output=True,
-            out_of_memory="the log says so" * death.out_of_memory,
-        )
+    def _update(self, process_id: ProcessId, **fields: object) -> None:
+        self.processes[process_id] = replace(self.processes[process_id], **fields)
 
 
-def _has_gaps(facts: Facts, events: list[Event]) -> bool:
-    """Whether lines were left out from among the errors, by Ray or by whoever pasted them."""
-    first = min((event.line.order for event in events), default=0)
-    return any(gap.order >= first - 2 for gap in facts.gaps)
+def _has_frames(dump: StackDump) -> bool:
+    return any(thread.frames for thread in dump.threads)
 
 
-def _course(facts: Facts, census: Census, ending: Ending | None, *, whole: bool) -> FileContext:
-    steps = [(line, time) for line, time in facts.last_steps if ending is None or not line.follows(ending.line)]
-    times = sorted({time for _, time in steps if time is not None})
-    gaps = [later - earlier for earlier, later in itertools.pairwise(times)]
-    remarks = {line.text[-40:]: line.quote() for line in facts.remarks}
-    return FileContext(
-        whole=whole,
-        local_size=census.local_size,
-        saw_the_start=facts.started,
-        saw_the_end=bool(facts.workers),
-        last_step=steps[-1][0].quote() if steps else None,
-        usual_gap_s=max(statistics.median(gaps), max(gaps) / 2) if gaps else None,
-        last_gap_s=ending.time - times[-1] if ending and ending.time and times else None,
-        finished=facts.finished.quote() if facts.finished else None,
-        ended_by=(ending.reason or "cancellation") if ending else "",
-        ending=ending.line.quote() if ending else None,
-        remarks=tuple(remarks.values())[:3],
-        earlier=tuple(_distinct(line.quote() for line in facts.earlier)),
+def _make_stacks(dump: StackDump, pid: int) -> Stacks:
+    """Gives the main thread the process's id, as the kernel does, and a made-up id to each thread that has none."""
+    main = _find_main_thread(dump, pid)
+    threads = []
+    native = False
+    for number, thread in enumerate(dump.threads, start=1):
+        tid = pid if thread is main else thread.tid or -number
+        threads.append(replace(thread, tid=tid))
+        native = native or any(frame.native for frame in thread.frames)
+    return Stacks(dump.tool, tuple(threads), native)
+
+
+def _find_main_thread(dump: StackDump, pid: int) -> ThreadStack:
+    for thread in dump.threads:
+        if thread.name == "MainThread" or (pid and thread.tid == pid):
+            return thread
+    # py-spy lists the main thread first, and the other tools list it last.
+    return dump.threads[0] if dump.tool == "py-spy" else dump.threads[-1]
+
+
+def _make_fault(process_id: ProcessId, dead: DeadProcess, timeout_lines: list[Line]) -> Fault:
+    death = dead.death
+    return Fault(
+        id=process_id,
+        how=_how_it_died(death),
+        at_s=_place_in_time(death),
+        rank=dead.rank,
+        late=any(_came_before(line, death.line) for line in timeout_lines),
+        signal=death.signal,
+        address=death.address,
+        status=death.status,
+        exceptions=death.exceptions,
+        output=tuple(death.last_words),
+        own_output=True,
+        out_of_memory="the log says so" if death.out_of_memory else "",
     )
 
 
-def _distinct(quotes: Iterator[Quote]) -> list[Quote]:
-    return list({quote.text: quote for quote in quotes}.values())
+def _how_it_died(death: Death) -> Literal["exception", "exit", "signal"]:
+    if death.exceptions:
+        return "exception"
+    return "exit" if death.from_launcher else "signal"
 
 
-def _notes(facts: Facts, waits: Waits) -> Iterator[str]:
-    if earlier := max(facts.attempts.values(), default=0):
-        yield f"this is the last of {earlier + 1} attempts in the log"
+def _place_in_time(death: Death) -> float:
+    """Returns a stand-in for the time of a death. Only the order of these means anything."""
+    # A launcher lists in no order what it finds at one look, and ranks abort or exit because another has crashed.
+    if death.from_launcher and death.signal in ("", "SIGABRT"):
+        return _AFTER_EVERY_LINE + death.line.order
+    return float(death.line.order)
+
+
+def _came_before(timeout: Line, death: Line) -> bool:
+    """Returns whether that is certain. Files, and the pods in one file, are not in the order of time."""
+    if timeout.order > death.order or timeout.who.file != death.who.file:
+        return False
+    return timeout.who.host == death.who.host or not timeout.by_pod
+
+
+def _make_notes(restarts: int, waits: Waits) -> tuple[str, ...]:
+    notes = []
+    if restarts:
+        notes.append(f"this is the last of {restarts + 1} attempts in the log")
     if waits.doubt:
-        yield waits.doubt
+        notes.append(waits.doubt)
+    return tuple(notes)
+
+
+def _find_lost_nodes(events: list[Event]) -> tuple[Missing, ...]:
+    ending = find_main_ending(events)
+    if ending is None or not ending.lost_node:
+        return ()
+    return (Missing(ending.lost_node),)
+
+
+def _collect_quotes(
+    dead: list[DeadProcess], waits: Waits, dumps: list[StackDump], resolver: RankResolver
+) -> tuple[Quote, ...]:
+    quotes = [process.death.line.quote(process.rank) for process in dead]
+    quotes += waits.quotes
+    quotes += [dump.line.quote(resolver.rank_of(dump.who)) for dump in dumps]
+    return tuple(dict.fromkeys(quotes))[:_MOST_QUOTES]

@@ -1,23 +1,46 @@
-"""Which of several files are of an earlier attempt or job than the rest."""
+"""Finds the files that belong to an earlier attempt or job than the rest."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 
 from flightrec.readers.logs.facts import RESTART_S, Facts
 
-_FOLDER = re.compile(r"(?P<run>(?:.*/)?)attempt_(?P<attempt>\d{1,6})/\d+/[^/]+$")  # Of torchrun's --log-dir.
+_IN_TORCHRUN_LOG_DIR = re.compile(r"(?P<run>(?:.*/)?)attempt_(?P<attempt>\d{1,6})/\d+/[^/]+$")
 
 
-def of_earlier_attempts(files: Iterable[str]) -> set[str]:
-    found = [match for match in map(_FOLDER.match, files) if match]
-    last = {match["run"]: int(match["attempt"]) for match in sorted(found, key=lambda match: int(match["attempt"]))}
-    return {match.string for match in found if int(match["attempt"]) < last[match["run"]]}
+def files_of_earlier_attempts(files: Iterable[str]) -> set[str]:
+    """Returns the files that are not in the last `attempt_N` folder of their run."""
+    attempts_by_run: defaultdict[str, dict[str, int]] = defaultdict(dict)
+    for file in files:
+        path = _IN_TORCHRUN_LOG_DIR.match(file)
+        if path:
+            attempts_by_run[path["run"]][file] = int(path["attempt"])
+
+    earlier: set[str] = set()
+    for attempts in attempts_by_run.values():
+        last = max(attempts.values())
+        earlier.update(file for file, attempt in attempts.items() if attempt < last)
+    return earlier
 
 
-def of_earlier_jobs(facts: Facts) -> set[str]:
-    """Those whose job had failed before another file's first step. A step before that shows that the clocks agree."""
-    firsts = facts.first_clocks
-    over = {file: at for file, at in facts.last_closes.items() if any(first <= at for first in firsts.values())}
-    old = {file for file, at in over.items() if any(first > at + RESTART_S for first in firsts.values())}
-    end = max((over[file] for file in old), default=None)
-    return old | {file for file, last in facts.last_clocks.items() if end is not None and last <= end}
+def files_of_earlier_jobs(facts: Facts) -> set[str]:
+    """Returns the files of any job that had failed before another file's first step."""
+    first_steps = facts.first_step_clocks.values()
+    if not first_steps:
+        return set()
+    earliest_start = min(first_steps)
+    latest_start = max(first_steps)
+
+    failed_earlier = {}
+    for file, end in facts.end_clocks.items():
+        # The job and its launcher may use different time zones. A step before the end shows that they agree.
+        clocks_agree = earliest_start <= end
+        if clocks_agree and latest_start > end + RESTART_S:
+            failed_earlier[file] = end
+    if not failed_earlier:
+        return set()
+
+    last_end = max(failed_earlier.values())
+    silent_since = {file for file, last_step in facts.last_step_clocks.items() if last_step <= last_end}
+    return failed_earlier.keys() | silent_since

@@ -1,190 +1,223 @@
-"""What the lines of logs have said so far. A launcher's new attempt drops what was said of the one before."""
+"""What the lines of a job's logs have said so far. A new attempt drops what was said of the one before."""
 
 import math
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Hashable
 from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
 
-from flightrec.evidence.records import Frame, Raised, ThreadStack
 from flightrec.readers.limits import MOST_RANKS
-from flightrec.readers.logs.lines import Line, Who
+from flightrec.readers.logs.clock import clock_of, time_of
+from flightrec.readers.logs.events import Death, Event
+from flightrec.readers.logs.line import Line, Place, Stream, Who
+from flightrec.readers.logs.signals import signal_numbered
 
-Place = tuple[str, int | None, str]
+# What one attempt covers: the workers of one launcher, or a whole file, given by its name.
+Scope = Place | str
 
-RESTART_S = 30.0  # A step this long after a failure is another attempt's.
+RESTART_S = 30.0  # A step this long after a failure belongs to another attempt.
+MOST_BUFFERED_STEPS = 8  # A buffer may let this many steps out after the failure that ended them.
 
 _MOST_EVENTS = 50_000
 _MOST_REMARKS = 64
+_MOST_EARLIER_FAILURES = 3
+_MOST_LAST_STEPS = 32
+
+_Event = TypeVar("_Event", bound=Event)
 
 
-@dataclass(slots=True)
-class Event:
+class Home(NamedTuple):
+    """Where a rank runs."""
+
+    host: str = ""
+    pid: int = 0
+
+
+class Launcher(NamedTuple):
+    place: Place
+    pid: str  # Empty if it does not sign its lines.
+
+
+class Step(NamedTuple):
     line: Line
-    who: Who
-
-
-@dataclass(slots=True)
-class Death(Event):
-    """What a process said as it died, or what its launcher says of that."""
-
-    signal: str = ""
-    status: int | None = None
-    address: int | None = None
-    exceptions: tuple[Raised, ...] = ()
-    frames: list[Frame] = field(default_factory=list)  # Of the thread that got the signal, innermost first.
-    words: list[str] = field(default_factory=list)
-    hearsay: bool = False  # From the launcher.
-    certain: bool = True  # A traceback may be of an exception that was caught.
-    from_the_top: bool = False  # It starts where one that was not caught would.
-    out_of_memory: bool = False
-    steps_before: int = 0  # In its stream.
-
-
-@dataclass(slots=True)
-class Timeout(Event):
-    """NCCL's watchdog has given up on a call."""
-
-    in_group: int = 0
-    seq: int | None = None
-    group: str | None = None
-    op: str = ""
-    sizes: tuple[int, int] | None = None
-    enqueued: int = 0
-    waited_s: float = 0.0
-    durations: set[str] = field(default_factory=set)  # Several: ranks of several groups have one number in each.
-
-
-@dataclass(slots=True)
-class StuckWatchdog(Event):
-    """It happens to a waiter, and to a rank whose device hangs."""
-
-
-@dataclass(slots=True)
-class Counters(Event):
-    """A rank's own, in the default group."""
-
-    enqueued: int = 0
-    completed: int = 0
-
-
-@dataclass(slots=True)
-class Absence(Event):
-    """A tool's own word for who did not come."""
-
-    op: str = ""
-    name: str = ""
-    seq: int = 1
-    absent: set[int] = field(default_factory=set)
-    present: set[int] = field(default_factory=set)
-    arrived: int | None = None
-    size: int | None = None
-
-
-@dataclass(slots=True)
-class StackDump(Event):
-    tool: str = ""
-    threads: list[ThreadStack] = field(default_factory=list)
-
-
-@dataclass(slots=True)
-class Ending(Event):
-    """The job was ended from outside."""
-
-    reason: str = ""
-    time: float | None = None
-    lost_node: str = ""
+    time: float | None
 
 
 @dataclass
 class Facts:
-    events: dict[object, Event] = field(default_factory=dict)
+    """The dialects write these, and the assembly reads them."""
+
+    order: int = 0  # That of the latest line.
+    known_lines: int = 0
+
+    # What has happened. An event's key lets later lines add to it, or replace it.
+    events: dict[Hashable, Event] = field(default_factory=dict)
     remarks: deque[Line] = field(default_factory=lambda: deque(maxlen=_MOST_REMARKS))
-    earlier: deque[Line] = field(default_factory=lambda: deque(maxlen=3))  # How earlier attempts ended.
-    attempts: defaultdict[Place | str, int] = field(default_factory=lambda: defaultdict(int))
-    closed: dict[Place | str, int] = field(default_factory=dict)  # By place or file: the steps seen by then.
-    size: int = 0
-    homes: dict[int, tuple[str, int]] = field(default_factory=dict)  # By rank: host and pid.
-    heard: defaultdict[Place, set[int]] = field(default_factory=lambda: defaultdict(set))
+    gaps: list[Line] = field(default_factory=list)  # Where lines were left out.
+
+    # Who is where.
+    world_size: int = 0
+    local_size: int = 0
+    has_launcher: bool = False  # Then a scheduler's task is a node, and not a rank.
+    homes: dict[int, Home] = field(default_factory=dict)  # By rank.
+    ranks_heard: defaultdict[Place, set[int]] = field(default_factory=lambda: defaultdict(set))
     first_ranks: dict[Place, int] = field(default_factory=dict)
     hosts: dict[Place, str] = field(default_factory=dict)
-    workers: defaultdict[tuple[Place, str], set[int]] = field(default_factory=lambda: defaultdict(set))  # By launcher.
-    tasks: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # By host, as srun lists them.
-    file_tasks: set[int] = field(default_factory=set)  # Those that have a file to themselves.
-    dismissed: set[tuple[Place, int]] = field(default_factory=set)  # Pids that their launcher has told to end.
-    local_size: int = 0
-    has_launcher: bool = False  # Then a scheduler's task is a node.
-    started: bool = False  # The job's start or its work is there, so the first errors have not been cut off.
-    steps: int = 0
-    steps_in: Counter[tuple[str, str]] = field(default_factory=Counter)  # By stream.
-    first_clocks: dict[str, float] = field(default_factory=dict)  # By file: the clock at its first step,
-    last_clocks: dict[str, float] = field(default_factory=dict)  # at its last,
-    last_closes: dict[str, float] = field(default_factory=dict)  # and when its workers were given up.
-    step_number: str = ""
-    last_steps: deque[tuple[Line, float | None]] = field(default_factory=lambda: deque(maxlen=32))
-    finished: Line | None = None
-    gaps: list[Line] = field(default_factory=list)  # Where lines were left out.
-    known_lines: int = 0
-    order: int = 0
+    worker_pids: defaultdict[Launcher, set[int]] = field(default_factory=lambda: defaultdict(set))
+    tasks_by_host: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # In srun's words.
+    tasks_with_a_file: set[int] = field(default_factory=set)
+    told_to_end: set[tuple[Place, int]] = field(default_factory=set)  # Pids, each with its launcher's place.
 
-    def add(self, event: Event, key: object = None) -> None:
+    # How far the job has got.
+    started: bool = False  # The job's start or its work is in the log, so the first errors have not been cut off.
+    finished: Line | None = None
+    steps: int = 0
+    steps_by_stream: Counter[Stream] = field(default_factory=Counter)
+    step_label: str = ""  # That of the latest step.
+    last_steps: deque[Step] = field(default_factory=lambda: deque(maxlen=_MOST_LAST_STEPS))
+
+    # Attempts. The clocks are kept by file.
+    restarts: Counter[Scope] = field(default_factory=Counter)
+    earlier_failures: deque[Line] = field(default_factory=lambda: deque(maxlen=_MOST_EARLIER_FAILURES))
+    ended_attempts: dict[Scope, int] = field(default_factory=dict)  # Each with the number of steps seen by then.
+    first_step_clocks: dict[str, float] = field(default_factory=dict)
+    last_step_clocks: dict[str, float] = field(default_factory=dict)
+    end_clocks: dict[str, float] = field(default_factory=dict)
+
+    def add(self, event: Event, key: Hashable = None) -> None:
+        """Notes an event. It replaces an earlier one with the same key."""
         self.known_lines += 1
-        if len(self.events) >= _MOST_EVENTS:  # Only a job that prints caught errors without end gets here.
-            caught = [key for key, each in self.events.items() if isinstance(each, Death) and not each.certain]
-            for old in caught[: len(caught) // 2 + 1]:
-                del self.events[old]
+        if len(self.events) >= _MOST_EVENTS:
+            self._drop_old_caught_errors()
         if len(self.events) < _MOST_EVENTS:
             self.events[key or object()] = event
 
-    def remark(self, line: Line) -> None:
+    def add_once(self, event: _Event, key: Hashable) -> _Event:
+        """Returns the event that has this key. If there is none yet, the given one is noted and returned."""
+        known = self.events.get(key)
+        if isinstance(known, type(event)):
+            return known
+        self.add(event, key)
+        return event
+
+    def add_exit(self, line: Line, who: Who, code: int, signal: str = "") -> Death:
+        """Notes that a launcher has seen a process end. A negative code is the number of a signal."""
+        if not signal and code < 0:
+            signal = signal_numbered(-code)
+        status = None if signal else code
+        death = Death(line, who, signal=signal, status=status, from_launcher=True)
+        self.add(death, _exit_key(who, who.pid or line.order))
+        return death
+
+    def remove_exit(self, who: Who) -> None:
+        self.events.pop(_exit_key(who, who.pid), None)
+
+    def add_remark(self, line: Line) -> None:
+        """Notes a warning that blames nobody, but that the verdict may quote."""
         self.known_lines += 1
         self.remarks.append(line)
 
-    def has_size(self, size: int) -> None:
+    def add_world_size(self, size: int) -> None:
+        """Notes that the job has at least this many ranks."""
         self.known_lines += 1
-        self.size = max(self.size, size) if size <= MOST_RANKS else self.size
+        if size <= MOST_RANKS:
+            self.world_size = max(self.world_size, size)
 
-    def close(self, scope: Place | str, clock: float | None) -> None:
-        """A launcher, or a whole file's scheduler, has given its workers up."""
-        self.closed.setdefault(scope, self.steps)
-        if clock is not None:
-            self.last_closes[scope if isinstance(scope, str) else scope[0]] = clock
+    def add_ended_worker(self, line: Line, pid: int, launcher_pid: str = "") -> None:
+        """Notes a worker that its launcher has lost or is ending. Either means that the attempt is over."""
+        self.worker_pids[Launcher(line.who.place, launcher_pid)].add(pid)
+        self.has_launcher = True
+        self.end_attempt(line.who.place, line)
 
-    def step(self, line: Line, clock: float | None) -> None:
+    def add_step(self, line: Line) -> None:
+        """Notes a step of the job's work."""
         file = line.who.file
+        clock = clock_of(line)
         self.steps += 1
-        self.steps_in[line.stream] += 1
-        close = self.last_closes.get(file)
-        later = clock and close and self.first_clocks.get(file, clock) <= close < clock - RESTART_S
-        self.begin_again(line.who, after_steps=0 if later else 8)  # A few may still have been in a buffer.
+        self.steps_by_stream[line.stream] += 1
+        if self._is_long_after_the_end(file, clock):
+            self.restart_if_ended(line.who)
+        else:
+            self.restart_if_ended(line.who, after_steps=MOST_BUFFERED_STEPS)
         if clock is not None:
-            self.first_clocks.setdefault(file, clock)
-            self.last_clocks[file] = clock
+            self.first_step_clocks.setdefault(file, clock)
+            self.last_step_clocks[file] = clock
+        self.last_steps.append(Step(line, time_of(line)))
 
-    def begin_again(self, who: Who, *, after_steps: int = 0) -> None:
-        """A worker is starting, or working. If its attempt was over, then this is another."""
+    def steps_before(self, line: Line) -> int:
+        """Returns how many steps the line's stream has had so far."""
+        return self.steps_by_stream[line.stream]
+
+    def is_pid_of_a_rank(self, pid: int) -> bool:
+        return any(home.pid == pid for home in self.homes.values())
+
+    def end_attempt(self, scope: Scope, line: Line) -> None:
+        """Notes that a launcher, or the scheduler of a whole file, has given its workers up."""
+        self.ended_attempts.setdefault(scope, self.steps)
+        clock = clock_of(line)
+        if clock is not None:
+            self.end_clocks[_file_of(scope)] = clock
+
+    def restart_if_ended(self, who: Who, *, after_steps: int = 0) -> None:
+        """Notes that a worker is starting, or working. If its attempt had ended, then another has begun."""
+        if not self.ended_attempts:
+            return
         for scope in (who.place, who.file):
-            if scope in self.closed and self.steps - self.closed[scope] >= after_steps:
-                self._forget(scope)
+            steps_at_end = self.ended_attempts.get(scope)
+            if steps_at_end is not None and self.steps - steps_at_end >= after_steps:
+                self.restart(scope)
 
-    def fail_again(self, place: Place, last_failure: int) -> None:
-        """A launcher reports one failure for each attempt. So all up to its last report was of the one before."""
-        self._forget(place, up_to=last_failure)
-
-    def _forget(self, scope: Place | str, up_to: float = math.inf) -> None:
-        def within(places: Iterable[Place | str]) -> list[Place | str]:
-            return [place for place in places if scope in (place, place[0])]
-
-        old = {key: event for key, event in self.events.items() if within([event.line.who.place])}
-        old = {key: event for key, event in old.items() if event.line.order <= up_to}
-        told = [event.line for event in old.values() if not isinstance(event, Death) or event.certain]
-        self.earlier += told[:1]
-        self.events = {key: event for key, event in self.events.items() if key not in old}
-        for closed in within(self.closed):
-            del self.closed[closed]
-        self.last_closes.pop(scope if isinstance(scope, str) else scope[0], None)
-        self.attempts[scope] += 1
-        self.homes, self.finished = {}, None
-        self.workers.clear()
+    def restart(self, scope: Scope, *, last_order: float = math.inf) -> None:
+        """Forgets an attempt. Events after the line with `last_order` belong to the next one, and are kept."""
+        self._forget_events(scope, last_order)
+        for ended in list(self.ended_attempts):
+            if _covers(scope, ended):
+                del self.ended_attempts[ended]
+        self.end_clocks.pop(_file_of(scope), None)
+        self.restarts[scope] += 1
+        self.finished = None
+        self.homes.clear()
+        self.worker_pids.clear()
         self.remarks.clear()
         self.last_steps.clear()
         self.gaps.clear()
+
+    def _forget_events(self, scope: Scope, last_order: float) -> None:
+        failures = []
+        for key, event in list(self.events.items()):
+            if _covers(scope, event.line.who.place) and event.line.order <= last_order:
+                del self.events[key]
+                if not _may_have_been_caught(event):
+                    failures.append(event.line)
+        if failures:
+            self.earlier_failures.append(failures[0])
+
+    def _is_long_after_the_end(self, file: str, clock: float | None) -> bool:
+        end = self.end_clocks.get(file)
+        if clock is None or end is None:
+            return False
+        # The job and its launcher may use different time zones. A step before the end shows that they agree.
+        clocks_agree = self.first_step_clocks.get(file, clock) <= end
+        return clocks_agree and clock > end + RESTART_S
+
+    def _drop_old_caught_errors(self) -> None:
+        """Makes room. Only a job that prints caught errors without end has so many events."""
+        caught = [key for key, event in self.events.items() if _may_have_been_caught(event)]
+        for key in caught[: len(caught) // 2 + 1]:
+            del self.events[key]
+
+
+def _exit_key(who: Who, process: int) -> Hashable:
+    return "exit", who.place, process
+
+
+def _may_have_been_caught(event: Event) -> bool:
+    return isinstance(event, Death) and not event.certain
+
+
+def _file_of(scope: Scope) -> str:
+    return scope if isinstance(scope, str) else scope.file
+
+
+def _covers(outer: Scope, inner: Scope) -> bool:
+    return outer in (inner, _file_of(inner))

@@ -1,84 +1,121 @@
-"""One log, line by line, into facts."""
+"""Reads one log, line by line, into facts."""
 
 import functools
 import re
 from collections.abc import Iterable
 
 from flightrec.readers.limits import MOST_RANKS, Unreadable
-from flightrec.readers.logs import collectives, crashes, launchers, stacks, start_up, tracebacks
+from flightrec.readers.logs.dialects import DIALECTS, JobOutput
+from flightrec.readers.logs.dialects.dialect import LogState
 from flightrec.readers.logs.facts import Facts
-from flightrec.readers.logs.lines import Line, Splitter, Who
+from flightrec.readers.logs.line import Line, Who
+from flightrec.readers.logs.prefixes import PrefixRemover
 from flightrec.readers.logs.scan import Scanner
 
 _LOOKS_LOGGED = re.compile(r"\b\d\d:\d\d:\d\d\b|\b(?:INFO|WARNING|ERROR|DEBUG)\b|\bloss\b.{0,3}\d")
+_SAMPLED_LINES = 1000
 _MOST_PIECES = 4
+
+
+def read_log(name: str, chunks: Iterable[bytes], facts: Facts) -> bool:
+    """Adds what a file says to the facts, and returns whether it is a log at all. The chunks are UTF-8."""
+    known_before = facts.known_lines
+    reader = _LogReader(facts)
+    prefixes = PrefixRemover(name)
+    for number, raw in _scanner().lines(chunks, reader.in_a_block):
+        for line in prefixes.split(raw, number):
+            reader.read(line)
+    if prefixes.file_owner.task is not None:
+        facts.tasks_with_a_file.add(prefixes.file_owner.task)
+    return facts.known_lines > known_before or reader.looks_like_a_log()
 
 
 @functools.cache
 def _scanner() -> Scanner:
-    parts = (collectives, crashes, launchers, stacks, start_up, tracebacks)
-    return Scanner([keyword for part in parts for keyword in part.KEYWORDS])
+    keywords = list(JobOutput.keywords)
+    for dialect in DIALECTS:
+        keywords += dialect.keywords
+    return Scanner(keywords)
 
 
-def read_log(name: str, chunks: Iterable[bytes], facts: Facts) -> bool:
-    """Returns whether it is a log at all."""
-    log, splitter, known = _Log(facts), Splitter(name), facts.known_lines
-    for number, text in _scanner().lines(chunks, log.in_a_block):
-        for line in splitter.lines(text, number):
-            log.read(line)
-    facts.file_tasks.update([] if splitter.task is None else [splitter.task])
-    return facts.known_lines > known or 2 * log.stamped > log.lines
+class _LogReader:
+    """Offers each line of one file to the dialects."""
 
-
-class _Log:
     def __init__(self, facts: Facts) -> None:
+        state = LogState(facts)
         self._facts = facts
-        self._tracebacks = tracebacks.Tracebacks(facts)
-        self._crashes = crashes.Crashes(facts)
-        self._stacks = stacks.StackDumps(facts)
-        self._collectives = collectives.Collectives(facts)
-        self._launchers = launchers.Launchers(facts, self._tracebacks)
-        self._pieces: dict[int, list[Line]] = {}  # By task: lines that meant nothing, and may have been broken off.
-        self.lines = self.stamped = 0
+        self._dialects = [dialect(state) for dialect in DIALECTS]
+        self._joining_dialects = [dialect for dialect in self._dialects if dialect.reads_joined_lines]
+        self._job_output = JobOutput(state)
+        self._unclaimed: dict[int, list[Line]] = {}  # By task: its latest lines that no dialect knew.
+        self._sampled_lines = 0
+        self._logged_lines = 0
 
     def in_a_block(self) -> bool:
-        return self._tracebacks.in_a_block or self._crashes.in_a_block or self._stacks.in_a_block
+        # Every dialect is asked, because being asked is when a dialect gives up on a block that never ended.
+        open_blocks = [dialect for dialect in self._dialects if dialect.in_a_block]
+        return bool(open_blocks)
+
+    def looks_like_a_log(self) -> bool:
+        """Returns whether most of the first lines have a time, a rank or a log level."""
+        return 2 * self._logged_lines > self._sampled_lines
 
     def read(self, line: Line) -> None:
-        facts, who = self._facts, line.who
-        facts.order = line.order = facts.order + 1
+        self._facts.order += 1
+        line.order = self._facts.order
         if not line.text:
             return
-        if self.lines < 1000:
-            self.lines += 1
-            self.stamped += bool(line.time or who.rank is not None or _LOOKS_LOGGED.search(line.text[:200]))
-        if who.rank is not None:
-            if who.rank >= MOST_RANKS:
-                raise Unreadable(f"names ranks past the limit of {MOST_RANKS}")
-            facts.heard[who.place].add(who.rank)
-            if who.local is not None:
-                facts.first_ranks[who.place] = who.rank - who.local
-        facts.has_launcher |= who.local is not None
-        if self._is_known(line) or (who.task is not None and self._is_known_when_joined(who.task, line)):
-            self._pieces.pop(-1 if who.task is None else who.task, None)
-        else:
-            start_up.read(line, facts)
+        if self._sampled_lines < _SAMPLED_LINES:
+            self._sample(line)
+        self._note_writer(line.who)
 
-    def _is_known(self, line: Line) -> bool:
-        if "what():" in line.text:  # It belongs to the abort before it, whatever else it says.
-            self._crashes.read(line)
-        readers = (self._collectives, self._launchers, self._crashes, self._stacks, self._tracebacks)
-        return any(reader.read(line) for reader in readers)
+        task = line.who.task
+        is_claimed = self._offer(line)
+        if task is not None:
+            is_claimed = is_claimed or self._offer_joined(task, line)
+            if is_claimed:
+                self._unclaimed.pop(task, None)
+        if not is_claimed:
+            self._job_output.read(line)
 
-    def _is_known_when_joined(self, task: int, line: Line) -> bool:
-        """srun breaks a long line, and goes on under the same label."""
-        pieces = self._pieces[task] = [*self._pieces.get(task, ())[1 - _MOST_PIECES :], line]
-        if line.who != Who(line.who.file, task):
-            self._pieces[task] = [line]
-            return False
-        for first in reversed(range(len(pieces) - 1)):
-            start = pieces[first]
-            joined = Line(start.who, "".join(piece.text for piece in pieces[first:]), start.number, line.order)
-            if self._collectives.read(joined) or self._crashes.read(joined):
+    def _sample(self, line: Line) -> None:
+        self._sampled_lines += 1
+        if line.time or line.who.rank is not None or _LOOKS_LOGGED.search(line.text[:200]):
+            self._logged_lines += 1
+
+    def _note_writer(self, who: Who) -> None:
+        facts = self._facts
+        if who.local_rank is not None:
+            facts.has_launcher = True
+        if who.rank is None:
+            return
+        if who.rank >= MOST_RANKS:
+            raise Unreadable(f"names ranks past the limit of {MOST_RANKS}")
+        facts.ranks_heard[who.place].add(who.rank)
+        if who.local_rank is not None:
+            facts.first_ranks[who.place] = who.rank - who.local_rank
+
+    def _offer(self, line: Line) -> bool:
+        """Returns whether a dialect has claimed the line."""
+        for dialect in self._dialects:  # noqa: SIM110 (This runs for every line, and a loop is faster than `any`.)
+            if dialect.read(line):
                 return True
+        return False
+
+    def _offer_joined(self, task: int, line: Line) -> bool:
+        """Tries the line as the end of the ones before it. srun breaks a long line, and goes on under its label."""
+        has_only_the_label = line.who == Who(line.who.file, task)
+        if not has_only_the_label:
+            self._unclaimed[task] = [line]
+            return False
+
+        earlier = self._unclaimed.get(task, [])[-(_MOST_PIECES - 1) :]
+        self._unclaimed[task] = [*earlier, line]
+        text = line.text
+        for piece in reversed(earlier):
+            text = piece.text + text
+            joined = Line(piece.who, text, piece.number, line.order)
+            for dialect in self._joining_dialects:
+                if dialect.read(joined):
+                    return True
         return False

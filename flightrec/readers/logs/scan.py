@@ -1,59 +1,128 @@
-"""The lines of a log that are worth parsing: its start, its end, and whatever is near a keyword."""
+"""Picks the lines of a log that are worth parsing: its start, its end, and whatever is near a keyword.
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+The search for keywords runs in compiled code, so most of a large log costs no work in Python.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 from ahocorasick_rs import BytesAhoCorasick
 
 from flightrec.readers.limits import LONGEST_LINE_BYTES, Unreadable
 
-_AT_EACH_END = 256 << 10
-_AROUND = 4 << 10
-_LONGEST_PARSED = 8 << 10
+_BYTES_AT_EACH_END = 256 << 10
+_BYTES_AROUND_A_KEYWORD = 4 << 10
+_LONGEST_PARSED_BYTES = 8 << 10
+_KEPT_CONTEXT_BYTES = 200
+
+
+class _Piece(NamedTuple):
+    """A part of a file that ends where a line does."""
+
+    data: bytes
+    is_last: bool
+
+
+class _Span(NamedTuple):
+    start: int
+    end: int
 
 
 class Scanner:
-    def __init__(self, keywords: Sequence[str]) -> None:
+    """Finds the lines near a set of keywords."""
+
+    def __init__(self, keywords: Iterable[str]) -> None:
         self._keywords = BytesAhoCorasick([keyword.encode() for keyword in keywords])
 
     def lines(self, chunks: Iterable[bytes], in_a_block: Callable[[], bool]) -> Iterator[tuple[int, str]]:
-        """With their numbers. It reads on past a keyword for as long as the caller is `in_a_block`."""
-        number, carried = 1, _AT_EACH_END
-        for block, last in _whole_lines(chunks):
-            # A progress bar ends its lines with a carriage return, and an editor does not count those.
-            ending = b"\n" if b"\n" in block else b"\r"
-            hits = [start for _, start, _ in self._keywords.find_matches_as_indexes(block)]
-            ends = [max(0, len(block) - (_AT_EACH_END if last else _AROUND))]  # The next may start with a keyword.
-            at = 0
-            for start, end in ((0, carried), *((hit - _AROUND, hit + _AROUND) for hit in hits), (ends[0], len(block))):
-                if start > at:
-                    start = max(at, block.rfind(ending, at, start) + 1)  # noqa: PLW2901
-                    number, at = number + block.count(ending, at, start), start
-                while at < len(block) and (at < end or in_a_block()):
-                    stop = block.find(ending, at) + 1 or len(block)
-                    for piece in block[at:stop].rstrip(b"\r\n").split(b"\r"):
-                        yield number, self._shortened(piece).decode(errors="replace")
-                    number, at = number + (block[stop - 1 : stop] == ending), stop
-            carried = _AROUND if hits and hits[-1] > len(block) - _AROUND else 0
+        """Yields the number and text of each chosen line. It reads on for as long as the caller is `in_a_block`."""
+        number = 1
+        wanted_at_start = _BYTES_AT_EACH_END
+        for piece in _whole_line_pieces(chunks):
+            hits = self._find_keywords(piece.data)
+            cursor = _Cursor(piece.data, number)
+            for span in _wanted_spans(piece, hits, wanted_at_start):
+                cursor.skip_to_line_at(span.start)
+                while cursor.position < len(piece.data) and (cursor.position < span.end or in_a_block()):
+                    number = cursor.number
+                    for part in cursor.read_line().split(b"\r"):
+                        yield number, self._shorten(part).decode(errors="replace")
+            number = cursor.number
+            ends_near_a_keyword = bool(hits) and hits[-1] > len(piece.data) - _BYTES_AROUND_A_KEYWORD
+            wanted_at_start = _BYTES_AROUND_A_KEYWORD if ends_near_a_keyword else 0
 
-    def _shortened(self, line: bytes) -> bytes:
-        if len(line) <= _LONGEST_PARSED:
+    def _find_keywords(self, data: bytes) -> list[int]:
+        return [start for _, start, _ in self._keywords.find_matches_as_indexes(data)]
+
+    def _shorten(self, line: bytes) -> bytes:
+        """Cuts a very long line down to its prefixes and what follows its first keyword."""
+        if len(line) <= _LONGEST_PARSED_BYTES:
             return line
-        hit = next((start for _, start, _ in self._keywords.find_matches_as_indexes(line)), 0)
-        return (
-            line[:_LONGEST_PARSED] if hit < _LONGEST_PARSED // 2 else line[:200] + line[hit - 200 :][:_LONGEST_PARSED]
-        )
+        hits = self._find_keywords(line)
+        if not hits or hits[0] < _LONGEST_PARSED_BYTES // 2:
+            return line[:_LONGEST_PARSED_BYTES]
+        start = hits[0] - _KEPT_CONTEXT_BYTES
+        return line[:_KEPT_CONTEXT_BYTES] + line[start : start + _LONGEST_PARSED_BYTES]
 
 
-def _whole_lines(chunks: Iterable[bytes]) -> Iterator[tuple[bytes, bool]]:
-    """Blocks that end where a line does, and whether each is the last."""
+class _Cursor:
+    """A position at the start of a line, and that line's number."""
+
+    def __init__(self, data: bytes, number: int) -> None:
+        self.position = 0
+        self.number = number
+        self._data = data
+        # A progress bar ends its lines with a carriage return. An editor counts those only if there is no newline.
+        self._line_end = b"\n" if b"\n" in data else b"\r"
+
+    def skip_to_line_at(self, offset: int) -> None:
+        """Moves forward to the start of the line that has this offset. It never moves back."""
+        if offset <= self.position:
+            return
+        line_start = self._data.rfind(self._line_end, self.position, offset) + 1
+        if line_start > self.position:
+            self.number += self._data.count(self._line_end, self.position, line_start)
+            self.position = line_start
+
+    def read_line(self) -> bytes:
+        start = self.position
+        end = self._data.find(self._line_end, start)
+        if end < 0:
+            self.position = len(self._data)
+        else:
+            self.position = end + 1
+            self.number += 1
+        return self._data[start : self.position].rstrip(b"\r\n")
+
+
+def _wanted_spans(piece: _Piece, hits: list[int], wanted_at_start: int) -> Iterator[_Span]:
+    yield _Span(0, wanted_at_start)
+    for hit in hits:
+        yield _Span(hit - _BYTES_AROUND_A_KEYWORD, hit + _BYTES_AROUND_A_KEYWORD)
+    # The end of every piece is wanted, because the next piece may start with a keyword.
+    wanted_at_end = _BYTES_AT_EACH_END if piece.is_last else _BYTES_AROUND_A_KEYWORD
+    yield _Span(len(piece.data) - wanted_at_end, len(piece.data))
+
+
+def _whole_line_pieces(chunks: Iterable[bytes]) -> Iterator[_Piece]:
+    """Regroups chunks so that no line is split, and so that the last piece holds all of the file's wanted end."""
     held = b""
     for chunk in chunks:
-        if len(held) > _AT_EACH_END and len(chunk) > _AT_EACH_END:
-            cut = held.rfind(b"\n") + 1 or held.rfind(b"\r", 0, -1) + 1
+        if len(held) > _BYTES_AT_EACH_END and len(chunk) > _BYTES_AT_EACH_END:
+            cut = _end_of_last_line(held)
             if cut:
-                yield held[:cut], False
+                yield _Piece(held[:cut], is_last=False)
                 held = held[cut:]
             elif len(held) > LONGEST_LINE_BYTES:
                 raise Unreadable(f"has a line longer than the limit of {LONGEST_LINE_BYTES >> 20} MB")
         held += chunk
-    yield held, True
+    yield _Piece(held, is_last=True)
+
+
+def _end_of_last_line(data: bytes) -> int:
+    """Returns the offset after the last whole line, or 0 if there is none."""
+    newline = data.rfind(b"\n")
+    if newline >= 0:
+        return newline + 1
+    # A carriage return at the very end may be the first half of a CRLF.
+    return data.rfind(b"\r", 0, -1) + 1

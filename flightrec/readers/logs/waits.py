@@ -1,192 +1,283 @@
-"""The calls that ranks were waiting in, as rings. A rank that the log says nothing of gets none."""
+"""Works out which call each rank was waiting in, and gives that as rings. A rank that no line is about gets none."""
 
-import math
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from flightrec.evidence.records import Call, Channel, Group, Operands, Quote, Ring
 from flightrec.readers.calls import group_of
 from flightrec.readers.limits import MOST_RANKS
-from flightrec.readers.logs.census import Census
-from flightrec.readers.logs.facts import Absence, Counters, Event, StuckWatchdog, Timeout
+from flightrec.readers.logs.events import DEFAULT_GROUP, Absence, Counters, Event, StuckWatchdog, Timeout
+from flightrec.readers.logs.rank_resolver import RankResolver
+from flightrec.readers.logs.timeout_groups import TimeoutGroup, Waiter, group_size_of, sort_into_groups
 
-_ONE_TO_ONE = ("send", "recv", "recvanysource", "coalesced")
+_UNKNOWN_OP = "collective"
 
-_Ranked = list[tuple[int, Timeout]]
+
+class _Position(NamedTuple):
+    """How far one rank has got in one group."""
+
+    channel: Channel
+    call: Call | None = None
 
 
 @dataclass
 class Waits:
-    size: int
-    channels: defaultdict[int, dict[Group, tuple[Channel, Call | None]]] = field(
-        default_factory=lambda: defaultdict(dict)
-    )
+    world_size: int
+    positions: defaultdict[int, dict[Group, _Position]] = field(default_factory=lambda: defaultdict(dict))  # By rank.
     waiters: set[int] = field(default_factory=set)
     quotes: list[Quote] = field(default_factory=list)
-    doubt: str = ""  # Why silence means nothing here.
+    doubt: str = ""  # Why a rank's silence means nothing here.
     waited_s: float = 0.0
 
+    def include_ranks(self, ranks: Iterable[int]) -> None:
+        """Widens the world so that it has these ranks."""
+        self.world_size = max(self.world_size, max(ranks, default=-1) + 1)
+
+    def add_position(self, rank: int, group: Group, *, entered: int, completed: int, call: Call | None = None) -> None:
+        """Notes how far a rank has got. The first word on a rank in a group stands."""
+        channel = Channel(group, "collective", entered, completed=completed, completed_age_s=0.0)
+        self.positions[rank].setdefault(group, _Position(channel, call))
+        if entered > completed:
+            self.waiters.add(rank)
+
     def rings(self) -> Iterator[tuple[int, Ring]]:
-        """A rank's count in a group that it says nothing of is not known, so there it is level with the rest."""
-        latest: dict[Group, int] = {}
-        for own in self.channels.values():
-            for group, (channel, _) in own.items():
-                latest[group] = max(latest.get(group, 0), channel.entered)
-        for group, count in latest.items():
-            for rank in self.channels.keys() & set(group.ranks()):
-                self.channels[rank].setdefault(group, (Channel(group, "collective", count, None, count), None))
-        for rank, own in self.channels.items():
-            calls = (
-                Call(i, c.seq, c.op, torch_seq=c.seq, operands=c.operands) for i, (_, c) in enumerate(own.values()) if c
-            )
-            yield rank, Ring(tuple(channel for channel, _ in own.values()), calls=tuple(calls))
+        """Yields each rank with its ring."""
+        self._level_unknown_positions()
+        for rank, positions in self.positions.items():
+            channels = []
+            calls = []
+            for index, (channel, call) in enumerate(positions.values()):
+                channels.append(channel)
+                if call is not None:
+                    calls.append(Call(index, call.seq, call.op, torch_seq=call.seq, operands=call.operands))
+            yield rank, Ring(tuple(channels), calls=tuple(calls))
 
-    def put(self, rank: int, group: Group, entered: int, completed: int, call: Call | None = None) -> None:
-        self.channels[rank].setdefault(group, (Channel(group, "collective", entered, None, completed, 0.0), call))
-        self.waiters |= {rank} if entered > completed else set()
+    def _level_unknown_positions(self) -> None:
+        """Puts a rank level with the rest in each group that it says nothing of, so that it is not blamed there."""
+        furthest: dict[Group, int] = {}
+        for positions in self.positions.values():
+            for group, position in positions.items():
+                furthest[group] = max(furthest.get(group, 0), position.channel.entered)
+        for group, count in furthest.items():
+            level = _Position(Channel(group, "collective", count, completed=count))
+            for rank in self.positions.keys() & set(group.ranks()):
+                self.positions[rank].setdefault(group, level)
 
 
-def waits_in(events: list[Event], census: Census) -> Waits:
-    timeouts = [event for event in events if isinstance(event, Timeout)]
-    signed = {(t.in_group, t.seq) for t in timeouts if t.who.rank is not None}  # The C++ runtime repeats them unsigned.
-    timeouts = [t for t in timeouts if t.who.rank is not None or (t.in_group, t.seq) not in signed]
-    counters = {census.rank_of(e.who) or 0: e for e in events if isinstance(e, Counters)}
-    # Before torch 2.2 a line has only the rank within its group, which is mostly the default one.
-    ranked = [
-        (t.in_group if (rank := census.rank_of(t.who)) is None else rank, t)
-        for t in timeouts
-        if t.in_group < MOST_RANKS
-    ]
-    waits = Waits(max([census.size, *(rank + 1 for rank, _ in ranked), *(rank + 1 for rank in counters)]))
-    named = (r for e in events if isinstance(e, Absence) and not e.op for r in e.absent | e.present if r < MOST_RANKS)
-    waits.size = max([waits.size, *(rank + 1 for rank in named)])
+def find_waits(events: list[Event], resolver: RankResolver) -> Waits:
+    """Returns who waited in what. The events are in the order of their lines."""
+    timeouts = _without_unsigned_repeats([event for event in events if isinstance(event, Timeout)])
+    absences = [event for event in events if isinstance(event, Absence)]
+    counters = {resolver.rank_of(event.who) or 0: event for event in events if isinstance(event, Counters)}
+    waiters = _identify_waiters(timeouts, resolver)
+
+    waits = Waits(resolver.world_size)
+    waits.include_ranks(waiter.rank for waiter in waiters)
+    waits.include_ranks(counters)
+    waits.include_ranks(_ranks_in_desync_reports(absences))
+    groups = list(sort_into_groups(waiters, waits.world_size))
+    waits.include_ranks(group.members[-1] for group in groups if group.members)
+    default = group_of(DEFAULT_GROUP, "nccl", range(waits.world_size), "default_pg")
+
     waits.waited_s = min((timeout.waited_s for timeout in timeouts if timeout.waited_s), default=0.0)
-    groups = list(_groups(ranked, waits.size))
-    waits.size = max([waits.size, *(rank + 1 for _, members, _ in groups for rank in members[-1:])])
-    default = group_of("0", "nccl", range(waits.size), "default_pg")
-    for name, members, own in groups:
-        _add_timeouts(waits, default if name == "0" else group_of(name, "nccl", members), own)
-    guessed = [t for t in timeouts if census.rank_of(t.who) is None]
-    if any(
-        len(t.durations) > 1 or t.group not in (None, "0") or _size_of(t) not in (None, waits.size) for t in guessed
-    ):
+    waits.waiters.update(waiter.rank for waiter in waiters)
+    for group in groups:
+        record = default if group.is_default else group_of(group.name, "nccl", group.members)
+        _add_timeouts(waits, record, group.waiters)
+    if _are_ranks_ambiguous(timeouts, resolver, waits.world_size):
         waits.doubt = "the log numbers ranks within their groups, and does not say which group is which"
-        waits.channels = defaultdict(
-            dict, {r: {g: (c, _bare(call)) for g, (c, call) in own.items()} for r, own in waits.channels.items()}
-        )
-    waits.waiters |= {rank for rank, _ in ranked}
-    if not timeouts and (stuck := [(census.rank_of(e.who), e) for e in events if isinstance(e, StuckWatchdog)]):
-        waits.waiters |= {rank for rank, _ in stuck if rank is not None}
-        waits.quotes += (event.line.quote(rank) for rank, event in stuck)
-        waits.doubt = "a watchdog gets stuck on a rank that waits, and also on one whose device hangs"
-    in_default = [t.seq for name, _, own in groups for _, t in own if name == "0" and t.seq]
-    for rank, count in counters.items():
-        if in_default or count.enqueued > count.completed:
-            waits.put(rank, default, count.enqueued, min(count.completed, count.enqueued))
-            waits.quotes.append(count.line.quote(rank))
-    for name, _, own in groups:
-        _unfold(waits, default, own) if name == "0" else None
-    for absence in (event for event in events if isinstance(event, Absence)):
-        if absence.op or in_default or not timeouts:  # A desync report numbers ranks within the group.
-            _add_absence(waits, absence, default, in_default)
+        _forget_what_was_called(waits)
+    if not timeouts:
+        _add_stuck_watchdogs(waits, events, resolver)
+
+    default_seq = _first_seq_in_default_group(groups)
+    _add_counters(waits, default, counters, has_timeouts=default_seq is not None)
+    for group in groups:
+        if group.is_default:
+            _add_hidden_repeats(waits, default, group.waiters)
+    for absence in absences:
+        if absence.op:
+            _add_barrier(waits, absence)
+        elif default_seq is not None or not timeouts:
+            # A desync report numbers ranks within their group, so it can be used only for the default one.
+            _add_desync_report(waits, absence, default, default_seq or absence.seq)
     return waits
 
 
-def _unfold(waits: Waits, default: Group, own: _Ranked) -> None:
-    """Where Ray has hidden just as many timeouts as there are ranks that said nothing, those are theirs."""
-    silent = set(range(waits.size)) - waits.channels.keys()
-    if 0 < len(silent) <= sum(timeout.line.folded for _, timeout in own) and len({t.seq for _, t in own}) == 1:
-        for rank in silent:
-            waits.channels[rank][default] = waits.channels[own[0][0]][default]
-        waits.waiters |= silent
+def _without_unsigned_repeats(timeouts: list[Timeout]) -> list[Timeout]:
+    """Drops the copy of a timeout that the C++ runtime prints, without the rank's prefix, as it aborts."""
+    signed = {(timeout.rank_in_group, timeout.seq) for timeout in timeouts if timeout.who.rank is not None}
+    kept = []
+    for timeout in timeouts:
+        is_repeat = timeout.who.rank is None and (timeout.rank_in_group, timeout.seq) in signed
+        if not is_repeat:
+            kept.append(timeout)
+    return kept
 
 
-def _bare(call: Call | None) -> Call | None:
-    return call and Call(call.channel, call.seq, "collective")
+def _identify_waiters(timeouts: list[Timeout], resolver: RankResolver) -> list[Waiter]:
+    waiters = []
+    for timeout in timeouts:
+        if timeout.rank_in_group >= MOST_RANKS:
+            continue
+        rank = resolver.rank_of(timeout.who)
+        # Before torch 2.2 a line has only the rank within its group, which is mostly the default one.
+        if rank is None:
+            rank = timeout.rank_in_group
+        waiters.append(Waiter(rank, timeout))
+    return waiters
 
 
-def _add_timeouts(waits: Waits, group: Group, own: _Ranked) -> None:
-    models = {timeout.seq: timeout for _, timeout in own if timeout.op}
-    for rank, timeout in sorted(own, key=lambda each: each[1].seq or 0):
-        seq, known = timeout.seq or 1, timeout if timeout.op else models.get(timeout.seq)
-        sizes = known.sizes if known else None
-        operands = Operands("elements", 1, 1, ((sizes[0],),), ((sizes[1],),)) if sizes else Operands()
-        call = Call(0, seq, known.op if known else "collective", operands=operands)
-        waits.put(rank, group, max(seq, timeout.enqueued), seq - 1, call)
+def _ranks_in_desync_reports(absences: list[Absence]) -> list[int]:
+    ranks: set[int] = set()
+    for absence in absences:
+        if not absence.op:
+            ranks |= absence.absent | absence.present
+    return [rank for rank in ranks if rank < MOST_RANKS]
+
+
+def _first_seq_in_default_group(groups: list[TimeoutGroup]) -> int | None:
+    numbers: list[int] = []
+    for group in groups:
+        if group.is_default:
+            numbers += [waiter.timeout.seq for waiter in group.waiters if waiter.timeout.seq]
+    return min(numbers, default=None)
+
+
+def _add_timeouts(waits: Waits, group: Group, waiters: list[Waiter]) -> None:
+    # Where a rank's lines do not describe its call, it is taken to be the same as a peer's.
+    described = {timeout.seq: timeout for _, timeout in waiters if timeout.op}
+    for rank, timeout in sorted(waiters, key=lambda waiter: waiter.timeout.seq or 0):
+        seq = timeout.seq or 1
+        description = timeout if timeout.op else described.get(timeout.seq)
+        waits.add_position(
+            rank,
+            group,
+            entered=max(seq, timeout.enqueued),
+            completed=seq - 1,
+            call=_make_call(seq, description),
+        )
         waits.quotes.append(timeout.line.quote(rank))
 
 
-def _add_absence(waits: Waits, absence: Absence, default: Group, in_default: list[int]) -> None:
+def _make_call(seq: int, description: Timeout | None) -> Call:
+    if description is None:
+        return Call(0, seq, _UNKNOWN_OP)
+    if description.sizes is None:
+        return Call(0, seq, description.op)
+    input_size, output_size = description.sizes
+    operands = Operands(
+        dtype="elements",
+        inputs=1,
+        outputs=1,
+        input_shapes=((input_size,),),
+        output_shapes=((output_size,),),
+    )
+    return Call(0, seq, description.op, operands=operands)
+
+
+def _are_ranks_ambiguous(timeouts: list[Timeout], resolver: RankResolver, world_size: int) -> bool:
+    """Returns whether a rank within a group was taken for a global one, though that group is not the default."""
+    for timeout in timeouts:
+        if resolver.rank_of(timeout.who) is not None:
+            continue
+        is_several_ranks = len(timeout.durations) > 1
+        has_another_name = timeout.group not in (None, DEFAULT_GROUP)
+        has_another_size = group_size_of(timeout) not in (None, world_size)
+        if is_several_ranks or has_another_name or has_another_size:
+            return True
+    return False
+
+
+def _forget_what_was_called(waits: Waits) -> None:
+    """Keeps the calls of different groups from looking like a mismatch within one."""
+    for positions in waits.positions.values():
+        for group, (channel, call) in positions.items():
+            if call is not None:
+                positions[group] = _Position(channel, Call(call.channel, call.seq, _UNKNOWN_OP))
+
+
+def _add_stuck_watchdogs(waits: Waits, events: list[Event], resolver: RankResolver) -> None:
+    for event in events:
+        if not isinstance(event, StuckWatchdog):
+            continue
+        rank = resolver.rank_of(event.who)
+        if rank is not None:
+            waits.waiters.add(rank)
+        waits.quotes.append(event.line.quote(rank))
+        waits.doubt = "a watchdog gets stuck on a rank that waits, and also on one whose device hangs"
+
+
+def _add_counters(waits: Waits, default: Group, counters: dict[int, Counters], *, has_timeouts: bool) -> None:
+    for rank, counts in counters.items():
+        # A rank with nothing open is of interest only if others have timed out in this group.
+        if has_timeouts or counts.enqueued > counts.completed:
+            completed = min(counts.completed, counts.enqueued)
+            waits.add_position(rank, default, entered=counts.enqueued, completed=completed)
+            waits.quotes.append(counts.line.quote(rank))
+
+
+def _add_hidden_repeats(waits: Waits, default: Group, waiters: list[Waiter]) -> None:
+    """Gives the timeouts that Ray has hidden to the silent ranks, if there are enough for all of them."""
+    silent = set(range(waits.world_size)) - waits.positions.keys()
+    hidden = sum(waiter.timeout.line.hidden_repeats for waiter in waiters)
+    numbers = {waiter.timeout.seq for waiter in waiters}
+    if len(silent) > hidden or len(numbers) != 1:
+        return
+    for rank in silent:
+        waits.positions[rank][default] = waits.positions[waiters[0].rank][default]
+    waits.waiters |= silent
+
+
+class _Attendance(NamedTuple):
+    size: int
+    present: set[int]
+    absent: set[int]
+
+
+def _add_barrier(waits: Waits, absence: Absence) -> None:
+    attendance = _take_attendance(waits, absence)
+    members = range(attendance.size)
+    if absence.group == DEFAULT_GROUP:
+        group = group_of(absence.group, "gloo", members, "default_pg")
+    else:
+        group = group_of(absence.group, "jax", members)
+    _add_attendance(waits, attendance, group, absence.seq, Call(0, absence.seq, absence.op))
+    waits.quotes.append(absence.line.quote(min(attendance.absent, default=None)))
+
+
+def _add_desync_report(waits: Waits, absence: Absence, default: Group, seq: int) -> None:
+    attendance = _take_attendance(waits, absence)
+    _add_attendance(waits, attendance, default, seq, call=None)
+    waits.quotes.append(absence.line.quote(min(attendance.absent, default=None)))
+
+
+def _take_attendance(waits: Waits, absence: Absence) -> _Attendance:
+    """Returns who came and who is to be counted as absent, and notes any reason to doubt that."""
     absent = {rank for rank in absence.absent if rank < MOST_RANKS}
-    size = min(max([absence.size or waits.size, *(rank + 1 for rank in absent)]), MOST_RANKS)
-    waits.size, present = max(waits.size, size), {rank for rank in absence.present if rank < size} - absent
-    if absence.arrived is not None and absence.arrived + len(absent) == size:
+    size = max(absence.size or waits.world_size, max(absent, default=-1) + 1)
+    size = min(size, MOST_RANKS)
+    waits.world_size = max(waits.world_size, size)
+
+    arrived = absence.arrived
+    lists_all_the_absent = arrived is not None and arrived + len(absent) == size
+    if lists_all_the_absent:
         present = set(range(size)) - absent
-    if absence.arrived is not None and 2 * absence.arrived < size:
-        absent, waits.doubt = set(), "most tasks were absent, so those that came may have come too early"
-    elif absence.op and len(present) + len(absent) < size:
+    else:
+        present = {rank for rank in absence.present if rank < size} - absent
+
+    if arrived is not None and 2 * arrived < size:
+        waits.doubt = "most tasks were absent, so those that came may have come too early"
+        return _Attendance(size, present, absent=set())
+    if absence.op and len(present) + len(absent) < size:
         waits.doubt = "the error may not list every rank that was absent"
-    backend, description = ("gloo", "default_pg") if absence.name == "0" else ("jax", "")
-    group = group_of(absence.name, backend, range(size), description) if absence.op else default
-    seq = min(in_default, default=absence.seq) if not absence.op else absence.seq
-    for rank in present:
-        waits.put(rank, group, seq, seq - 1, Call(0, seq, absence.op) if absence.op else None)
-    for rank in absent:
-        waits.put(rank, group, seq - 1, seq - 1)
-    waits.quotes.append(absence.line.quote(min(absent, default=None)))
+    return _Attendance(size, present, absent)
 
 
-def _groups(ranked: _Ranked, world_size: int) -> Iterator[tuple[str, list[int], _Ranked]]:
-    """Each group's name, its members as far as they follow from the log, and its timeouts."""
-    numbered = [(rank, t) for rank, t in ranked if t.seq is not None or t.op]
-    names = {(t.seq, rank - t.in_group): t.group for rank, t in numbered if t.group}
-    by_name: defaultdict[str | None, _Ranked] = defaultdict(list)
-    for rank, timeout in numbered:
-        by_name[timeout.group or names.get((timeout.seq, rank - timeout.in_group))].append((rank, timeout))
-    for name, own in by_name.items():
-        # Without a GUID, several groups may have come under one name.
-        apart: defaultdict[int, _Ranked] = defaultdict(list)
-        for rank, timeout in own:
-            apart[0 if _stride(own, named=name is not None) else rank - timeout.in_group].append((rank, timeout))
-        for offset, part in apart.items():
-            sizes = Counter(filter(None, (_size_of(timeout) for _, timeout in part)))
-            size = sizes.most_common(1)[0][0] if sizes else 0
-            plain = all(rank == timeout.in_group for rank, timeout in part)
-            transfers = any(timeout.op in _ONE_TO_ONE for _, timeout in part)
-            if (
-                plain
-                and not transfers
-                and (name == "0" or ((name is None and size in (0, world_size)) or size > world_size))
-            ):
-                yield "0", list(range(max(size, 1))), part
-            elif transfers:  # Each rank counts its own, and the log does not name the peer.
-                yield from ((f"{name or 'unnamed'} transfers", [each[0]], [each]) for each in part)
-            else:
-                label = f"{name or 'unnamed'}{f' at {offset}' if len(apart) > 1 else ''}"
-                yield label, _members(part, size, named=name is not None), part
-
-
-def _stride(own: _Ranked, *, named: bool) -> int | None:
-    """The step between the members' global ranks, if they fit one."""
-    pairs = sorted({(timeout.in_group, rank) for rank, timeout in own})
-    (low, first), (high, last) = pairs[0], pairs[-1]
-    stride = (last - first) // (high - low) if high > low else 0
-    fits = stride > 0 and all(rank == first + (at - low) * stride for at, rank in pairs) and first >= low * stride
-    return stride if fits and (stride == 1 or named or len(pairs) > 2) else None
-
-
-def _members(own: _Ranked, size: int, *, named: bool) -> list[int]:
-    rank, timeout = own[0]
-    size, stride = max([size, *(t.in_group + 1 for _, t in own)]), _stride(own, named=named)
-    if stride is None or rank + size * stride > MOST_RANKS:
-        return sorted({rank for rank, _ in own})
-    return [rank + (at - timeout.in_group) * stride for at in range(size)]
-
-
-def _size_of(timeout: Timeout) -> int | None:
-    """An all-gather's output is its input times the size of the group."""
-    if timeout.sizes is None or timeout.op not in ("all_gather", "reduce_scatter") or not min(timeout.sizes):
-        return None
-    ratio = max(timeout.sizes) / min(timeout.sizes)
-    return int(ratio) if ratio == math.floor(ratio) and 1 < ratio <= MOST_RANKS else None
+def _add_attendance(waits: Waits, attendance: _Attendance, group: Group, seq: int, call: Call | None) -> None:
+    for rank in attendance.present:
+        waits.add_position(rank, group, entered=seq, completed=seq - 1, call=call)
+    for rank in attendance.absent:
+        waits.add_position(rank, group, entered=seq - 1, completed=seq - 1)

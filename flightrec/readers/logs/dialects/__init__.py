@@ -1,0 +1,67 @@
+"""The tools whose lines flightrec can read, one module for each.
+
+To add one, write a `Dialect` in a new module, put it in `DIALECTS`, and add a log of it to the tests.
+"""
+
+from flightrec.readers.logs.dialects.abseil import Abseil
+from flightrec.readers.logs.dialects.cpp_abort import CppAbort, CppExceptionMessage
+from flightrec.readers.logs.dialects.crash_details import CrashDetails
+from flightrec.readers.logs.dialects.deepspeed import DeepSpeed
+from flightrec.readers.logs.dialects.dialect import Dialect
+from flightrec.readers.logs.dialects.faulthandler import FaulthandlerCrash, FaulthandlerStacks
+from flightrec.readers.logs.dialects.gdb import Gdb
+from flightrec.readers.logs.dialects.gloo import Gloo
+from flightrec.readers.logs.dialects.jax import Jax
+from flightrec.readers.logs.dialects.job_output import JobOutput
+from flightrec.readers.logs.dialects.mpirun import Mpirun
+from flightrec.readers.logs.dialects.nccl_desync import NcclDesync
+from flightrec.readers.logs.dialects.nccl_warning import NcclWarning
+from flightrec.readers.logs.dialects.nccl_watchdog import NcclWatchdog
+from flightrec.readers.logs.dialects.oom_killer import OomKiller
+from flightrec.readers.logs.dialects.open_mpi import OpenMpi
+from flightrec.readers.logs.dialects.py_spy import PySpy
+from flightrec.readers.logs.dialects.python_traceback import PythonTraceback
+from flightrec.readers.logs.dialects.ray import Ray
+from flightrec.readers.logs.dialects.slurm import Slurm
+from flightrec.readers.logs.dialects.store_barrier import StoreBarrier
+from flightrec.readers.logs.dialects.torch_spawn import TorchSpawn
+from flightrec.readers.logs.dialects.torchrun import Torchrun
+from flightrec.readers.logs.dialects.ucx import Ucx
+from flightrec.readers.logs.dialects.xid import Xid
+
+# Each line is offered to these in turn, until one claims it. A line that none claims goes to `JobOutput`.
+DIALECTS: tuple[type[Dialect], ...] = (
+    # This claims nothing. It is first because the message that it reads may be one that another dialect claims.
+    CppExceptionMessage,
+    # Calls that did not complete, and the devices beneath them.
+    NcclWatchdog,
+    NcclDesync,
+    Gloo,
+    StoreBarrier,
+    Jax,
+    NcclWarning,
+    Xid,
+    # What launchers and schedulers say of the processes that they started.
+    Torchrun,
+    DeepSpeed,
+    TorchSpawn,
+    Mpirun,
+    Ray,
+    Slurm,
+    OomKiller,
+    # What a process prints as a signal kills it: the first line, and then the rest.
+    OpenMpi,
+    Ucx,
+    Abseil,
+    FaulthandlerCrash,
+    CppAbort,
+    CrashDetails,
+    # The stacks of a living process. py-spy's frames have the loosest form, so it is asked last.
+    Gdb,
+    FaulthandlerStacks,
+    PySpy,
+    # This is last because any line at all may be the source line of a frame.
+    PythonTraceback,
+)
+
+__all__ = ["DIALECTS", "JobOutput"]

@@ -1,0 +1,128 @@
+"""The lines of torch's NCCL watchdog, and of the thread that monitors it."""
+
+import re
+
+from flightrec.evidence.masking import masked_start
+from flightrec.evidence.records import Raised
+from flightrec.evidence.signatures import is_device_error
+from flightrec.readers.calls import op_named
+from flightrec.readers.logs.dialects.dialect import Dialect
+from flightrec.readers.logs.events import DEFAULT_GROUP, Counters, Death, StuckWatchdog, Timeout
+from flightrec.readers.logs.line import Line
+
+_LONGEST_MESSAGE = 500
+_MOST_DURATIONS = 4
+
+# From `[Rank 3]` in torch 2.0 to `[PG ID 0 PG GUID 0(default_pg) Rank 3]`. The rank counts within the group.
+_HEADER = re.compile(
+    r"\[(?:PG (?:ID )?(?P<id>\w+) ?(?:PG GUID (?P<guid>\w+))?(?:\((?P<description>[^()]{0,100})\))? )?"
+    r"Rank (?P<rank>\d{1,7})\]"
+)
+_WORK = re.compile(
+    r"WorkNCCL\((?:SeqNum=(?P<seq>\d{1,18}), )?OpType=(?P<op>\w+)"
+    r"(?:, NumelIn=(?P<input>\d{1,20}), NumelOut=(?P<output>\d{1,20}))?"
+    r".{0,200}?Timeout\(ms\)=(?P<timeout_ms>\d{1,12})\)(?: ran for (?P<duration>\d+))?"
+)
+_FAILED_WORK = re.compile(r"(?:at work(?: sequence id)?|Timeout at NCCL work): (?P<seq>\d{1,18})")
+_COUNTERS = re.compile(
+    r"ast enqueued (?:NCCL )?work: (?P<enqueued>-?\d{1,18}),"
+    r" last completed (?:NCCL )?work: (?P<completed>-?\d{1,18})"
+)
+_TERMINATED = re.compile(r"watchdog thread terminated with exception: (?:\[[^\]]*\] )?(?P<message>.+)")
+
+
+class NcclWatchdog(Dialect):
+    keywords = ("WorkNCCL", "atchdog", "NCCL work", "NCCL operations have", "dump signal")
+    reads_joined_lines = True
+
+    def read(self, line: Line) -> bool:
+        if "Rank " not in line.text:
+            return False
+        header = _HEADER.search(line.text)
+        if header is None:
+            return False
+        is_known = (
+            self._read_dump_signal(line, header)
+            or self._read_timed_out_work(line, header)
+            or self._read_failure(line, header)
+            or self._read_termination(line)
+            or self._read_stuck_watchdog(line, header)
+        )
+        if is_known and line.hidden_repeats:
+            self.facts.gaps.append(line)
+        return is_known
+
+    def _read_dump_signal(self, line: Line, header: re.Match[str]) -> bool:
+        counters = _COUNTERS.search(line.text)
+        if counters is None or "dump signal" not in line.text:
+            return False
+        # The default group's monitor prints this line, so the rank is the global one.
+        who = line.who._replace(rank=int(header["rank"]))
+        enqueued = max(0, int(counters["enqueued"]))
+        completed = max(0, int(counters["completed"]))
+        self.facts.add(Counters(line, who, enqueued=enqueued, completed=completed), ("counters", who))
+        return True
+
+    def _read_timed_out_work(self, line: Line, header: re.Match[str]) -> bool:
+        work = _WORK.search(line.text)
+        if work is None or not _has_timed_out(work):
+            return False
+        seq = int(work["seq"]) if work["seq"] else None
+        timeout = self._timeout_for(line, header, seq)
+        if not timeout.op:
+            timeout.line = line
+            timeout.op = op_named(work["op"])
+            timeout.waited_s = int(work["timeout_ms"]) / 1000
+            timeout.sizes = (int(work["input"]), int(work["output"])) if work["input"] else None
+        if work["duration"] and len(timeout.durations) < _MOST_DURATIONS:
+            timeout.durations.add(work["duration"])
+        return True
+
+    def _read_failure(self, line: Line, header: re.Match[str]) -> bool:
+        """Reads the lines that follow a timeout. They may be all that a cut log has of it."""
+        failed = _FAILED_WORK.search(line.text)
+        if failed:
+            timeout = self._timeout_for(line, header, int(failed["seq"]))
+            counters = _COUNTERS.search(line.text)
+            if counters:
+                timeout.enqueued = max(timeout.enqueued, int(counters["enqueued"]))
+            return True
+        if "NCCL operations have failed" in line.text:
+            self._timeout_for(line, header, seq=None)
+            return True
+        return False
+
+    def _read_termination(self, line: Line) -> bool:
+        terminated = _TERMINATED.search(line.text)
+        if terminated is None or "Watchdog caught" in line.text:
+            return False
+        name = "RuntimeError" if is_device_error(line.text) else "torch.distributed.DistBackendError"
+        raised = Raised(name, masked_start(terminated["message"], _LONGEST_MESSAGE))
+        self.facts.add(Death(line, line.who, exceptions=(raised,)), ("ended", line.who))
+        return True
+
+    def _read_stuck_watchdog(self, line: Line, header: re.Match[str]) -> bool:
+        if "watchdog got stuck" not in line.text and "Heartbeat monitor timed out" not in line.text:
+            return False
+        rank = line.who.rank or int(header["rank"])
+        self.facts.add_remark(line)
+        self.facts.add(StuckWatchdog(line, line.who._replace(rank=rank)))
+        return True
+
+    def _timeout_for(self, line: Line, header: re.Match[str], seq: int | None) -> Timeout:
+        """Returns the one event that all of a rank's lines about one call add to."""
+        rank_in_group = int(header["rank"])
+        timeout = self.facts.add_once(
+            Timeout(line, line.who, rank_in_group=rank_in_group, seq=seq),
+            key=("timeout", line.who, rank_in_group, seq),
+        )
+        if header["id"]:
+            is_default = header["description"] == "default_pg"
+            timeout.group = DEFAULT_GROUP if is_default else header["guid"] or header["id"]
+        return timeout
+
+
+def _has_timed_out(work: re.Match[str]) -> bool:
+    """Tells a timeout from the other lines that describe a call. Every description has `Timeout(ms)` in it."""
+    text = work.string
+    return "timeout" in text[: work.start()] or bool(work["duration"]) or "timed out" in text

@@ -1,0 +1,276 @@
+"""Python's tracebacks, also with their indentation lost, their start cut off, or others' lines among them."""
+
+import re
+from collections import deque
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from flightrec.evidence.masking import masked_start
+from flightrec.evidence.records import Frame, Raised
+from flightrec.readers.logs.dialects.dialect import Dialect, LogState, TracebackNotice
+from flightrec.readers.logs.events import Death, Ending
+from flightrec.readers.logs.exception_lines import find_exception, find_lone_exception
+from flightrec.readers.logs.line import Line, Who
+
+_MOST_FRAMES = 64
+_MOST_CAUSES = 3
+_LONGEST_SOURCE = 200
+_LONGEST_MESSAGE = 2000
+_LONGEST_MESSAGE_LINE = 500
+_SHORTEST_TELLING_LINE = 20
+
+# These count lines, of which most may be those of other processes.
+_LINES_UNTIL_ABANDONED = 400
+_LINES_BETWEEN_CLEAN_UPS = 64
+_LINES_AFTER_UNSIGNED_NOTICE = 12
+_NEARBY_LINES = 8
+_ADJACENT_LINES = 3
+
+_HEADER = "Traceback (most recent call last):"
+_FRAME = re.compile(r'File "(?P<file>[^"]{1,1000})", line (?P<line>\d{1,9})(?:, in (?P<function>\S{1,200})|\s*$)')
+_HARMLESS_NOTICE = re.compile(
+    r"Exception ignored|Exception in thread|--- Logging error|Task exception was never|Error in atexit"
+)
+_CHAIN_NOTICE = re.compile(r"During handling of the above exception|The above exception was the direct cause")
+_SPAWN_NOTICE = re.compile(r"-- Process (?P<local_rank>\d{1,7}) terminated with the following error")
+_RAY_TASK = re.compile(r"ray::.{0,200}?\(pid=(?P<pid>\d{1,9}), ip=(?P<ip>[\w.:]+)")
+_MORE_OF_AN_NCCL_MESSAGE = re.compile(r"\s*(?:nccl[A-Z]\w+|Last error|socket\w+:|NET/|Cuda failure|Connection )")
+# These only pass on the failure of another process, or are no failure.
+_NO_DEATH_OF_ITS_OWN = re.compile(
+    r"(?:ChildFailedError|Process(?:Exited|Raised)Exception|RayTaskError|TrainingFailedError|WorkerGroupError"
+    r"|ActorDiedError|RayActorError|WorkerCrashedError|Warning)$"
+)
+_ENTRY_FUNCTIONS = ("<module>", "_run_module_as_main", "_bootstrap", "_wrap", "wrapper")
+
+
+@dataclass
+class _Traceback:
+    """One that has begun, and whose exception has not been named yet."""
+
+    who: Who
+    last_order: int
+    exceptions_due: int = 1  # Ranks with no prefix write into each other's tracebacks.
+    frames: deque[Frame] = field(default_factory=lambda: deque(maxlen=_MOST_FRAMES))  # Outermost first.
+    outermost_function: str = ""
+    awaits_source: bool = False
+    indented: bool = False
+    has_header: bool = False
+    harmless: bool = False
+    cause: Death | None = None
+    inside_cause: bool = False  # It is the message of `cause`, as when a DataLoader passes on its worker's error.
+
+
+class _LastException(NamedTuple):
+    order: int = 0
+    death: Death | None = None  # None if it was no death.
+
+
+class PythonTraceback(Dialect):
+    keywords = (
+        "Traceback (most",
+        '", line ',
+        "RuntimeError",
+        "OutOfMemoryError",
+        "CUDA error",
+        "terminated with the following",
+        "DistBackendError",
+        "DistStoreError",
+        "DistNetworkError",
+    )
+
+    def __init__(self, state: LogState) -> None:
+        super().__init__(state)
+        # All of these are kept by writer.
+        self._open: dict[Who, _Traceback] = {}
+        self._last: dict[Who, _LastException] = {}
+        self._restarts_at_death: dict[Who, int] = {}
+
+    @property
+    def in_a_block(self) -> bool:
+        order = self.facts.order
+        if order % _LINES_BETWEEN_CLEAN_UPS == 0:
+            for writer, traceback in list(self._open.items()):
+                if order - traceback.last_order >= _LINES_UNTIL_ABANDONED:
+                    del self._open[writer]
+        return bool(self._open)
+
+    def read(self, line: Line) -> bool:
+        if _HEADER in line.text:
+            self._read_header(line)
+            return True
+        if 'File "' in line.text and self._read_frames(line):
+            return True
+        traceback = self._open.get(line.who)
+        if traceback is not None:
+            return self._read_source_or_exception(line, traceback)
+        if len(line.text) < _SHORTEST_TELLING_LINE and "Last error" not in line.text:
+            return False
+        return self._read_notice(line) or self._read_more_of_message(line) or self._read_lone_exception(line)
+
+    def _read_header(self, line: Line) -> None:
+        headers = line.text.count(_HEADER)
+        traceback = self._open.get(line.who)
+        is_unsigned = line.who.rank is None
+        if traceback is not None and is_unsigned and line.order - traceback.last_order < _NEARBY_LINES:
+            traceback.exceptions_due += headers
+            return
+
+        traceback = self._begin(line)
+        traceback.has_header = True
+        traceback.exceptions_due = headers
+        if "Original " + _HEADER in line.text:
+            traceback.cause = self._last_exception(line).death
+            traceback.inside_cause = True
+
+    def _begin(self, line: Line) -> _Traceback:
+        traceback = _Traceback(line.who, line.order)
+        notice = self.state.traceback_notices.pop(line.who, None)
+        reach = _LINES_AFTER_UNSIGNED_NOTICE if line.who.rank is None else _LINES_UNTIL_ABANDONED
+        if notice is not None and line.order - notice.order <= reach:
+            traceback.who = notice.who
+            traceback.harmless = notice.harmless
+            traceback.cause = notice.cause
+        self._open[line.who] = traceback
+        return traceback
+
+    def _read_frames(self, line: Line) -> bool:
+        matches = list(_FRAME.finditer(line.text))
+        if not matches:
+            return False
+        traceback = self._open.get(line.who) or self._begin(line)
+        for found in matches:
+            traceback.frames.append(Frame(found["function"] or "<module>", found["file"], int(found["line"])))
+        if not traceback.outermost_function:
+            traceback.outermost_function = traceback.frames[0].function
+        traceback.awaits_source = True
+        traceback.indented = line.text.startswith(" ")
+        traceback.last_order = line.order
+        return True
+
+    def _read_source_or_exception(self, line: Line, traceback: _Traceback) -> bool:
+        awaits_source = traceback.awaits_source
+        traceback.awaits_source = False
+        exception = _find_exception_of(traceback, line)
+        if exception is None:
+            if awaits_source:
+                source = masked_start(line.text.strip(), _LONGEST_SOURCE)
+                traceback.frames[-1] = replace(traceback.frames[-1], source=source)
+                traceback.last_order = line.order
+            return awaits_source
+
+        traceback.exceptions_due -= 1
+        if not traceback.exceptions_due:
+            del self._open[line.who]
+        message = masked_start((exception["message"] or "").strip(), _LONGEST_MESSAGE)
+        self._finish(line, traceback, Raised(exception["name"], message, tuple(reversed(traceback.frames))))
+        return True
+
+    def _read_notice(self, line: Line) -> bool:
+        """Reads a line that says something of the traceback after it."""
+        start = line.text[:200]
+        notices = self.state.traceback_notices
+        if _HARMLESS_NOTICE.search(start):
+            notices[line.who] = TracebackNotice(line.order, line.who, harmless=True)
+            return True
+        if _CHAIN_NOTICE.search(start):
+            cause = self._last_exception(line).death
+            notices[line.who] = TracebackNotice(line.order, cause.who if cause else line.who, cause=cause)
+            return True
+        spawned = _SPAWN_NOTICE.search(start)
+        if spawned:
+            self.state.attribute_next_traceback(line, line.who._replace(local_rank=int(spawned["local_rank"])))
+            self.facts.first_ranks.setdefault(line.who.place, 0)
+            return True
+        return False
+
+    def _read_more_of_message(self, line: Line) -> bool:
+        last = self._last.get(line.who)
+        if last is None or last.death is None or line.order - last.order >= _NEARBY_LINES:
+            return False
+        raised, *causes = last.death.exceptions
+        if len(raised.message) >= _LONGEST_MESSAGE or not _MORE_OF_AN_NCCL_MESSAGE.match(line.text):
+            return False
+        more = masked_start(line.text.strip(), _LONGEST_MESSAGE_LINE)
+        last.death.exceptions = (replace(raised, message=f"{raised.message}\n{more}"), *causes)
+        return True
+
+    def _read_lone_exception(self, line: Line) -> bool:
+        exception = find_lone_exception(line.text)
+        if exception is None:
+            return False
+        message = masked_start(exception["message"] or "", _LONGEST_MESSAGE)
+        self._finish(line, _Traceback(line.who, line.order), Raised(exception["name"], message))
+        return True
+
+    def _last_exception(self, line: Line) -> _LastException:
+        return self._last.get(line.who, _LastException())
+
+    def _finish(self, line: Line, traceback: _Traceback, raised: Raised) -> None:
+        """Decides what a whole traceback means."""
+        self.facts.known_lines += 1
+        self._last[line.who] = _LastException(line.order)
+        cause = traceback.cause
+        if cause is not None and traceback.inside_cause:
+            in_worker = replace(raised, message=f"{raised.message} (in a DataLoader worker)")
+            cause.exceptions = (in_worker, *cause.exceptions[:_MOST_CAUSES])
+            return
+
+        task = _RAY_TASK.search(raised.message)
+        if task:
+            self.state.attribute_next_traceback(line, line.who._replace(pid=int(task["pid"]), host=task["ip"]))
+
+        if raised.name.endswith(("SignalException", "KeyboardInterrupt")):
+            reason = "Ctrl-C" if "Keyboard" in raised.name else "a signal"
+            self.facts.add(Ending(line, line.who, reason=reason), ("ending", raised.name))
+        elif not traceback.harmless and not _only_passes_on(raised):
+            self._add_death(line, traceback, raised)
+
+    def _add_death(self, line: Line, traceback: _Traceback, raised: Raised) -> None:
+        facts = self.facts
+        causes: tuple[Raised, ...] = ()
+        if traceback.cause is not None:
+            causes = traceback.cause.exceptions[:_MOST_CAUSES]
+            # The earlier exception of a chain is no death of its own.
+            facts.events.pop(("raised", traceback.cause.line.order), None)
+
+        from_launcher = _is_raised_in_launcher(raised)
+        # torch puts `[rankN]:` before a traceback only if it ends the process. A parent reprints only such a one.
+        is_fatal = line.who.rank is not None or traceback.who != line.who
+        death = Death(
+            line,
+            traceback.who,
+            exceptions=(raised, *causes),
+            from_launcher=from_launcher,
+            certain=is_fatal and not from_launcher,
+            from_the_top=not traceback.has_header or traceback.outermost_function in _ENTRY_FUNCTIONS,
+            steps_before=facts.steps_before(line),
+        )
+        # A process dies once, so a second death in one attempt is that of its successor.
+        has_died_before = self._restarts_at_death.get(line.who) == facts.restarts.total()
+        if death.certain and has_died_before and not causes:
+            facts.restart_if_ended(line.who)
+        if line.who.rank is not None:
+            self._restarts_at_death[line.who] = facts.restarts.total()
+        facts.add(death, ("raised", line.order))
+        self._last[line.who] = _LastException(line.order, death)
+
+
+def _find_exception_of(traceback: _Traceback, line: Line) -> re.Match[str] | None:
+    # A parent indents all of a traceback that it reprints, so there the indentation says nothing.
+    is_source = traceback.indented and line.text.startswith("    ") and line.who == traceback.who
+    if is_source:
+        return None
+    is_same_writer = line.who.rank is not None or line.order - traceback.last_order < _ADJACENT_LINES
+    return find_exception(line.text, any_name=traceback.indented and is_same_writer)
+
+
+def _is_raised_in_launcher(raised: Raised) -> bool:
+    return any("/distributed/run.py" in frame.file or "/commands/launch.py" in frame.file for frame in raised.frames)
+
+
+def _only_passes_on(raised: Raised) -> bool:
+    if _NO_DEATH_OF_ITS_OWN.search(raised.name):
+        return True
+    return "CalledProcess" in raised.name and _is_raised_in_launcher(raised)

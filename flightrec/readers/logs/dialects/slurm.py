@@ -1,0 +1,64 @@
+"""What srun and slurmstepd say of tasks that have ended, and of a job that was cancelled."""
+
+import re
+
+from flightrec.readers.logs.clock import time_of
+from flightrec.readers.logs.dialects.dialect import LauncherDialect
+from flightrec.readers.logs.events import Ending
+from flightrec.readers.logs.line import Line, Who, ranks_listed_in
+from flightrec.readers.logs.signals import signal_described_by
+
+_MOST_DIGITS = 7
+_TASKS_ENDED = re.compile(r"srun: error: (?P<host>[\w.-]+): tasks? (?P<tasks>[\d,-]+): (?P<how>.+)")
+_EXIT_CODE = re.compile(r"exit code (\d{1,3})")
+_CANCELLED = re.compile(r"\*\*\* (?:JOB|STEP) \S+ ON \S+ CANCELLED AT \S+(?: DUE TO (?P<reason>[A-Z ]+[A-Z]))?")
+_NODE_FAILURE = re.compile(r"Node failure on (?P<host>[\w.,\[\]-]+)")
+
+
+class Slurm(LauncherDialect):
+    keywords = ("srun: ", "slurmstepd", "CANCELLED AT", "Node failure on")
+
+    def read_report(self, line: Line) -> bool:
+        return self._read_ended_tasks(line) or self._read_node_failure(line) or self._read_cancellation(line)
+
+    def _read_ended_tasks(self, line: Line) -> bool:
+        ended = _TASKS_ENDED.search(line.text)
+        if ended is None:
+            return False
+        tasks = ended["tasks"]
+        # Of several tasks that are reported at once, none is known to have been the first.
+        task = int(tasks[:_MOST_DIGITS]) if tasks.isdecimal() else None
+        self._add_exit(line, Who(line.who.file, task, ended["host"]), ended["how"])
+        self.facts.tasks_by_host[ended["host"]].add(tasks)
+        self.facts.add_world_size(max(ranks_listed_in(tasks), default=0) + 1)
+        return True
+
+    def _add_exit(self, line: Line, who: Who, how: str) -> None:
+        out_of_memory = "Out Of Memory" in how
+        signal = "SIGKILL" if out_of_memory else signal_described_by(how)
+        # srun itself terminates the other tasks when one has failed.
+        if signal == "SIGTERM":
+            return
+        code = _EXIT_CODE.search(how)
+        if signal or code:
+            death = self.facts.add_exit(line, who, code=int(code[1]) if code else 0, signal=signal)
+            death.out_of_memory = out_of_memory
+
+    def _read_node_failure(self, line: Line) -> bool:
+        failure = _NODE_FAILURE.search(line.text)
+        if failure is None:
+            return False
+        ending = Ending(line, line.who, reason="NODE FAILURE", lost_node=failure["host"])
+        self.facts.add(ending, ("ending", "node"))
+        return True
+
+    def _read_cancellation(self, line: Line) -> bool:
+        cancelled = _CANCELLED.search(line.text)
+        if cancelled is None:
+            return False
+        # The node that the line names is only the one that wrote it.
+        reason = cancelled["reason"] or ""
+        ending = Ending(line, line.who, reason=reason, time=time_of(line))
+        self.facts.add(ending, ("ending", reason or "cancelled"))
+        self.facts.end_attempt(line.who.file, line)
+        return True

@@ -1,0 +1,126 @@
+"""What torchrun says when a worker fails, and the summary that it prints at its end."""
+
+import re
+from dataclasses import dataclass
+
+from flightrec.readers.limits import MOST_RANKS
+from flightrec.readers.logs.clock import time_of
+from flightrec.readers.logs.dialects.dialect import Dialect, LogState
+from flightrec.readers.logs.events import Ending
+from flightrec.readers.logs.facts import Home, Launcher
+from flightrec.readers.logs.line import Line, Who
+
+_LAUNCHER_PID = re.compile(r"[WEI]\d{4} [\d:.]+ (\d+) ")
+_TOLD_TO_END = re.compile(r"Sending process (?P<pid>\d{1,9}) closing signal")
+_FAILED = re.compile(
+    r"failed \(exitcode: (?P<code>-?\d{1,4})\) local_rank: (?P<local_rank>\d{1,4}) \(pid: (?P<pid>\d{1,9})\)"
+)
+# The summary has these three rows for each worker that failed, in this order.
+_SUMMARY_ROW = re.compile(
+    r"\bhost +: (?P<host>\S+)"
+    r"|\brank +: (?P<rank>\d{1,7}) \(local_rank: (?P<local_rank>\d{1,4})\)"
+    r"|\bexitcode +: (?P<code>-?\d{1,4}) \(pid: (?P<pid>\d{1,9})\)"
+)
+
+
+@dataclass
+class _ReportedFailure:
+    last_order: int  # That of the last line of the report.
+    restarts: int  # How many the job had had by then.
+
+
+class Torchrun(Dialect):
+    keywords = ("closing signal", "exitcode", "death signal")
+    # A row of the summary has no word that is rare enough to scan for, but it is always near a keyword.
+    _markers = (*keywords, " : ")
+
+    def __init__(self, state: LogState) -> None:
+        super().__init__(state)
+        self._summary_entries: dict[Who, Who] = {}  # By writer: what the rows so far say of the failed worker.
+        self._failures: dict[Launcher, _ReportedFailure] = {}
+
+    def read(self, line: Line) -> bool:
+        if not line.mentions(self._markers):
+            return False
+        is_known = (
+            self._read_closing_signal(line)
+            or self._read_failure(line)
+            or self._read_death_signal(line)
+            or self._read_summary_row(line)
+        )
+        if is_known:
+            self.facts.known_lines += 1
+        return is_known
+
+    def _read_closing_signal(self, line: Line) -> bool:
+        told = _TOLD_TO_END.search(line.text)
+        if told is None:
+            return False
+        pid = int(told["pid"])
+        self._add_ended_worker(line, pid)
+        self.facts.told_to_end.add((line.who.place, pid))
+        return True
+
+    def _read_failure(self, line: Line) -> bool:
+        failed = _FAILED.search(line.text)
+        if failed is None:
+            return False
+        worker = line.who._replace(local_rank=int(failed["local_rank"]), pid=int(failed["pid"]))
+        self._add_ended_worker(line, worker.pid)
+        self.facts.add_exit(line, worker, int(failed["code"]))
+        launcher = _launcher_of(line)
+        if launcher.pid:
+            self._failures[launcher] = _ReportedFailure(line.order, self.facts.restarts.total())
+        return True
+
+    def _add_ended_worker(self, line: Line, pid: int) -> None:
+        launcher = _launcher_of(line)
+        # A launcher reports one failure for each attempt. If it has reported one before, the job has restarted,
+        # even if no line has shown that.
+        earlier = self._failures.pop(launcher, None)
+        if earlier is not None and earlier.restarts == self.facts.restarts.total():
+            self.facts.restart(launcher.place, last_order=earlier.last_order)
+        self.facts.add_ended_worker(line, pid, launcher.pid)
+
+    def _read_death_signal(self, line: Line) -> bool:
+        if "death signal" not in line.text:
+            return False
+        ending = Ending(line, line.who, reason="a signal", time=time_of(line))
+        self.facts.add(ending, ("ending", "signal"))
+        return True
+
+    def _read_summary_row(self, line: Line) -> bool:
+        row = _SUMMARY_ROW.search(line.text)
+        if row is None:
+            return False
+        writer = line.who
+        worker = self._summary_entries.get(writer, writer)
+        if row["host"]:
+            self._summary_entries[writer] = writer._replace(host=row["host"])
+            self.facts.hosts[writer.place] = row["host"]
+        elif row["rank"]:
+            rank = int(row["rank"])
+            local_rank = int(row["local_rank"])
+            self._summary_entries[writer] = worker._replace(rank=rank, local_rank=local_rank)
+            self.facts.first_ranks[writer.place] = rank - local_rank
+        else:
+            self._add_summarized_exit(line, worker._replace(pid=int(row["pid"])), int(row["code"]))
+        return True
+
+    def _add_summarized_exit(self, line: Line, worker: Who, code: int) -> None:
+        facts = self.facts
+        facts.has_launcher = True
+        if worker.rank is not None and worker.rank < MOST_RANKS:
+            facts.homes[worker.rank] = Home(worker.host, worker.pid)
+        # The summary says more of this exit than the `failed` line did.
+        facts.remove_exit(line.who._replace(pid=worker.pid))
+        facts.add_exit(line, worker, code)
+        for failure in self._failures.values():
+            failure.last_order = line.order
+        # If the script uses `@record`, the worker's traceback follows.
+        self.state.attribute_next_traceback(line, worker)
+
+
+def _launcher_of(line: Line) -> Launcher:
+    pid = _LAUNCHER_PID.search(line.text)
+    return Launcher(line.who.place, pid[1] if pid else "")

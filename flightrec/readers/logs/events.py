@@ -1,0 +1,89 @@
+"""The things that a log can say have happened."""
+
+from dataclasses import dataclass, field
+
+from flightrec.evidence.records import Frame, Raised, ThreadStack
+from flightrec.readers.logs.line import Line, Who
+
+DEFAULT_GROUP = "0"  # torch's name for the group of all ranks.
+
+
+@dataclass(slots=True)
+class Event:
+    line: Line
+    who: Who  # The process that it is about, which need not be the one that wrote the line.
+
+
+@dataclass(slots=True, kw_only=True)
+class Death(Event):
+    """What a process said as it died, or what its launcher says of that."""
+
+    signal: str = ""
+    status: int | None = None
+    address: int | None = None
+    exceptions: tuple[Raised, ...] = ()  # The last one, then what it was raised from or during.
+    frames: list[Frame] = field(default_factory=list)  # Of the thread that got the signal, innermost first.
+    last_words: list[str] = field(default_factory=list)
+    from_launcher: bool = False
+    certain: bool = True  # A traceback may be that of an exception that was caught.
+    from_the_top: bool = False  # The traceback starts where that of an uncaught exception would.
+    out_of_memory: bool = False
+    steps_before: int = 0  # In its stream.
+
+
+@dataclass(slots=True, kw_only=True)
+class Timeout(Event):
+    """NCCL's watchdog has given up on a call."""
+
+    rank_in_group: int
+    seq: int | None
+    group: str | None = None
+    op: str = ""
+    sizes: tuple[int, int] | None = None  # The elements of its input and of its output.
+    enqueued: int = 0
+    waited_s: float = 0.0
+    # There are several if ranks of several groups have the same number, each in its own group.
+    durations: set[str] = field(default_factory=set)
+
+
+@dataclass(slots=True)
+class StuckWatchdog(Event):
+    """NCCL's watchdog has itself stopped. That happens to a waiter, and also to a rank whose device hangs."""
+
+
+@dataclass(slots=True, kw_only=True)
+class Counters(Event):
+    """A rank's own counts of its calls in the default group."""
+
+    enqueued: int
+    completed: int
+
+
+@dataclass(slots=True, kw_only=True)
+class Absence(Event):
+    """A tool's own report of which ranks did not come to a call."""
+
+    op: str = ""  # Empty for NCCL's desync report, which is about the call that the watchdogs name.
+    group: str = DEFAULT_GROUP
+    seq: int = 1
+    absent: set[int] = field(default_factory=set)
+    present: set[int] = field(default_factory=set)
+    arrived: int | None = None
+    size: int | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class StackDump(Event):
+    """The stacks that somebody took of a living process."""
+
+    tool: str
+    threads: list[ThreadStack] = field(default_factory=list)
+
+
+@dataclass(slots=True, kw_only=True)
+class Ending(Event):
+    """The job was ended from outside."""
+
+    reason: str
+    time: float | None = None
+    lost_node: str = ""

@@ -1,0 +1,35 @@
+"""Recognizes the last line of a Python traceback, which names the exception."""
+
+import re
+
+_MODULE_PATH = r"(?:[A-Za-z_]\w{0,60}\.){0,8}"
+_USUAL_ENDINGS = (
+    "Error|Exception|Interrupt|Exit|Failure|Failed|Fault|Timeout|Expired|Iteration|Empty|Full|Warning|error|timeout"
+)
+_MESSAGE = r"(?::\s?(?P<message>.*)|\s*)$"
+
+_USUAL_NAME = re.compile(rf"\s*(?P<name>{_MODULE_PATH}\w{{0,60}}?(?:{_USUAL_ENDINGS}))(?:\(\w+\))?{_MESSAGE}")
+_ANY_CLASS_NAME = re.compile(rf"(?P<name>{_MODULE_PATH}[A-Z]\w*[a-z]\w*){_MESSAGE}")
+_BEHIND_A_PREFIX = re.compile(rf"[\s\]|](?P<name>{_MODULE_PATH}[A-Z]\w{{0,60}}(?:Error|Exception)): (?P<message>.*)")
+_ABOUT_THE_JOB = re.compile(r"torch\.|.*(?:CUDA|NCCL|[Gg]loo|DataLoader worker|Barrier|clients joined|Socket Timeout)")
+
+
+def find_exception(text: str, *, any_name: bool) -> re.Match[str] | None:
+    """Returns the `name` and `message` in a line of an open traceback.
+
+    With `any_name`, a class such as `Abandoned` counts too. Many ordinary lines have that form.
+    """
+    found = _USUAL_NAME.match(text) or _BEHIND_A_PREFIX.search(text[:400])
+    if found is None and any_name:
+        return _ANY_CLASS_NAME.match(text)
+    return found
+
+
+def find_lone_exception(text: str) -> re.Match[str] | None:
+    """Returns the same for a line with no traceback before it. Only an error of torch or a backend counts then."""
+    if "Error" not in text:
+        return None
+    found = _USUAL_NAME.match(text)
+    if found and _ABOUT_THE_JOB.match(text.strip()[:600]):
+        return found
+    return None

@@ -1,0 +1,92 @@
+"""One line of a log, and who wrote it."""
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from flightrec.evidence.masking import masked_start
+from flightrec.evidence.records import Quote
+
+_LONGEST_QUOTE = 320
+_SEARCHED_START = 1000
+_REPEATED = re.compile(r"\[repeated (\d{1,7})x across cluster\]")
+_RANK_NUMBER = re.compile(r"\d{1,7}")
+
+
+class Place(NamedTuple):
+    """The part of a job's output that comes from under one launcher."""
+
+    file: str
+    task: int | None
+    host: str
+
+
+class Stream(NamedTuple):
+    """Lines that are in the order of time: those of one file, or of one pod in a file."""
+
+    file: str
+    pod: str
+
+
+class Who(NamedTuple):
+    """What is known of a process. Anything but the file may be unknown."""
+
+    file: str
+    task: int | None = None  # The scheduler's number. A task is one rank, or a whole node.
+    host: str = ""
+    pid: int = 0
+    local_rank: int | None = None
+    rank: int | None = None
+
+    @property
+    def place(self) -> Place:
+        return Place(self.file, self.task, self.host)
+
+
+@dataclass(slots=True)
+class Line:
+    """A line without its prefixes."""
+
+    who: Who
+    text: str
+    number: int  # Within its file, as an editor counts.
+    order: int = 0  # Among the lines that have been parsed, across all files.
+    time: str = ""  # From a prefix.
+    by_pod: bool = False  # The file may have all of one pod's lines after all of another's.
+
+    @property
+    def stream(self) -> Stream:
+        pod = self.who.host if self.by_pod else ""
+        return Stream(self.who.file, pod)
+
+    @property
+    def hidden_repeats(self) -> int:
+        """Returns how many other lines like this one Ray has left out."""
+        repeated = _REPEATED.search(self.text)
+        if repeated is None:
+            return 0
+        return int(repeated[1]) - 1
+
+    def follows(self, other: "Line") -> bool:
+        """Returns whether this line is known to have been written after the other."""
+        return self.stream == other.stream and self.order > other.order
+
+    def mentions(self, keywords: tuple[str, ...]) -> bool:
+        """Returns whether one of the keywords stands near the start of the line."""
+        start = self.text[:_SEARCHED_START]
+        for keyword in keywords:  # noqa: SIM110 (This runs for every line, and a loop is faster than `any`.)
+            if keyword in start:
+                return True
+        return False
+
+    def quote(self, rank: int | None = None) -> Quote:
+        """Returns the line as a verdict may show it: shortened, and with its secrets masked."""
+        text = masked_start(self.text.strip(), _LONGEST_QUOTE + 1)
+        if len(text) > _LONGEST_QUOTE:
+            text = text[:_LONGEST_QUOTE] + "…"
+        return Quote(self.who.file, self.number, text, rank)
+
+
+def ranks_listed_in(text: str) -> set[int]:
+    """Returns the numbers in a list such as `0, 1, 3`."""
+    return {int(number) for number in _RANK_NUMBER.findall(text)}

@@ -1,0 +1,132 @@
+"""Works out which global rank a line is about, from everything that the logs say of who is where."""
+
+from collections import defaultdict
+
+from flightrec.readers.limits import MOST_RANKS
+from flightrec.readers.logs.events import StackDump
+from flightrec.readers.logs.facts import Facts, Home
+from flightrec.readers.logs.line import Who
+
+
+class RankResolver:
+    """Turns pids, local ranks and a scheduler's tasks into global ranks, once all logs have been read."""
+
+    def __init__(self, facts: Facts) -> None:
+        self._facts = facts
+        self._homes = _find_homes(facts)
+        self._hosts = {home.host for home in self._homes.values()}
+        self._ranks_by_pid: defaultdict[int, list[int]] = defaultdict(list)
+        for rank, home in self._homes.items():
+            self._ranks_by_pid[home.pid].append(rank)
+        self._tasks_are_ranks = _are_tasks_ranks(facts)
+        self.local_size = _find_local_size(facts)
+        self.world_size = self._find_world_size()
+
+    def rank_of(self, who: Who) -> int | None:
+        """Returns the global rank, or None if the logs do not settle it."""
+        rank = self._find_rank(who)
+        if rank is not None and 0 <= rank < MOST_RANKS:
+            return rank
+        return None
+
+    def home_of_rank(self, rank: int | None) -> Home:
+        if rank is None:
+            return Home()
+        return self._homes.get(rank, Home())
+
+    def home_of(self, who: Who) -> Home:
+        """Returns the host and the pid, as far as any line gives them."""
+        home = self.home_of_rank(self.rank_of(who))
+        host = home.host or self._facts.hosts.get(who.place) or who.host
+        return Home(host, home.pid or who.pid)
+
+    def _find_rank(self, who: Who) -> int | None:
+        if who.rank is not None:
+            return who.rank
+        by_pid = self._rank_by_pid(who)
+        if by_pid is not None:
+            return by_pid
+        if who.local_rank is not None:
+            first = self._first_rank_of_node(who)
+            return None if first is None else first + who.local_rank
+        return who.task if self._tasks_are_ranks else None
+
+    def _rank_by_pid(self, who: Who) -> int | None:
+        if not who.pid:
+            return None
+        # Pids repeat across hosts.
+        candidates = self._ranks_by_pid.get(who.pid, [])
+        on_its_host = [rank for rank in candidates if self._homes[rank].host == who.host]
+        if len(on_its_host) == 1:
+            return on_its_host[0]
+        # One host may have several names, so another name counts against a rank only if it is a known host's.
+        is_on_another_host = bool(who.host) and who.host in self._hosts
+        if len(candidates) == 1 and not is_on_another_host:
+            return candidates[0]
+        return None
+
+    def _first_rank_of_node(self, who: Who) -> int | None:
+        facts = self._facts
+        if who.place in facts.first_ranks:
+            return facts.first_ranks[who.place]
+        heard = facts.ranks_heard.get(who.place)
+        if heard and self.local_size:
+            node = min(heard) // self.local_size
+            if node == max(heard) // self.local_size:
+                return node * self.local_size
+        has_one_node = 0 < facts.world_size == self.local_size
+        return 0 if has_one_node else None
+
+    def _find_world_size(self) -> int:
+        """Returns the least size that fits all that the logs say."""
+        facts = self._facts
+        ranks = set(self._homes)
+        for heard in facts.ranks_heard.values():
+            ranks |= heard
+        for event in facts.events.values():
+            rank = self.rank_of(event.who) if isinstance(event, StackDump) else None
+            if rank is not None:
+                ranks.add(rank)
+        if self._tasks_are_ranks:
+            ranks.update(task for task in facts.tasks_with_a_file if task < MOST_RANKS)
+
+        most_workers = max(map(len, facts.worker_pids.values()), default=0)
+        return max(facts.world_size, self.local_size, most_workers, max(ranks, default=-1) + 1)
+
+
+def _find_homes(facts: Facts) -> dict[int, Home]:
+    homes = dict(facts.homes)
+    for event in facts.events.values():
+        who = event.who
+        if who.rank is not None and who.pid:
+            known = homes.get(who.rank, Home())
+            homes[who.rank] = Home(who.host or known.host, who.pid)
+    return homes
+
+
+def _find_local_size(facts: Facts) -> int:
+    size = facts.local_size
+    for launcher, workers in facts.worker_pids.items():
+        # Launchers that share a file and do not sign their lines cannot be told apart.
+        if launcher.pid:
+            size = max(size, len(workers))
+    return size
+
+
+def _are_tasks_ranks(facts: Facts) -> bool:
+    """Returns whether each of the scheduler's tasks is one rank, rather than a node with a launcher."""
+    if facts.has_launcher:
+        return False
+    for place, ranks in facts.ranks_heard.items():
+        if place.task is not None and ranks != {place.task}:
+            return False
+    if facts.ranks_heard or facts.homes:
+        return True
+    # With nothing else to go by, one task on each of several hosts may well be a launcher.
+    task_lists = facts.tasks_by_host.values()
+    one_task_on_each_host = len(task_lists) > 1 and all(map(_is_one_task, task_lists))
+    return not one_task_on_each_host
+
+
+def _is_one_task(task_lists: set[str]) -> bool:
+    return len(task_lists) == 1 and min(task_lists).isdecimal()
