@@ -1,5 +1,7 @@
+"""`step`, `phase`, `dump` and `analyze`, in real jobs."""
+
 import json
-import subprocess
+import re
 
 import pytest
 from harness import FIXTURES, culprits, python
@@ -7,55 +9,37 @@ from harness import FIXTURES, culprits, python
 import flightrec
 
 
-def test_outside_a_job_it_does_nothing_and_imports_only_the_standard_library(lab):
-    code = """
-        import sys
-        before = set(sys.modules)
-        import flightrec
-        flightrec.step(1)
-        flightrec.dump()
-        with flightrec.phase("save", timeout=1):
-            pass
-        print({name.partition(".")[0] for name in sys.modules.keys() - before} - sys.stdlib_module_names)
-    """
-    result = subprocess.run(python(code), cwd=lab.folder, capture_output=True, text=True, check=True)
-
-    assert (result.stdout, result.stderr, list(lab.folder.iterdir())) == ("{'flightrec'}\n", "", [])
-
-
-def test_bad_arguments_fail_alike_with_and_without_a_job():
-    with pytest.raises(TypeError):
-        flightrec.step(1.5)
-    with pytest.raises(ValueError, match="above 0"), flightrec.phase("save", timeout=0):
-        pass
-    with pytest.raises(ValueError, match="nowhere"):
-        flightrec.analyze("nowhere")
+def seconds_without_progress(lab):
+    """Returns the length of the pause that `flightrec top` shows, or 0 if it shows none."""
+    top = lab.flightrec("top", "--out", "flightrec-out")
+    heading, _, _ = top.stdout.partition("\n")
+    match = re.search(r"nothing has moved for (\d+) s$", heading)
+    return int(match[1]) if match else 0
 
 
 def test_analyze_gives_what_the_command_prints(lab):
     path = FIXTURES / "format-1" / "hang"
+    printed = json.loads(lab.flightrec("analyze", path, "--json").stdout)
 
-    assert (
-        flightrec.analyze([path])
-        == flightrec.analyze(str(path))
-        == json.loads(lab.flightrec("analyze", path, "--json").stdout)
-    )
+    assert flightrec.analyze([path]) == printed
+    assert flightrec.analyze(str(path)) == printed
 
 
 def test_steps_count_as_progress_and_the_verdict_has_the_last(lab):
     body = """
         import flightrec
         dist.barrier()
-        for step in range(40 * (rank == 1)):
-            flightrec.step(step)
-            time.sleep(0.1)
         if rank == 1:
+            for step in range(40):
+                flightrec.step(step)
+                time.sleep(0.1)
             wait_for("never")
         dist.barrier()
     """
     verdict = lab.run(lab.ranks(2, body), "--timeout", "2").verdict()
 
-    assert (verdict["step"], verdict["culprits"][0]["step"]) == (39, 39)
+    assert verdict["step"] == 39
+    assert verdict["culprits"][0]["step"] == 39
     assert "At step 39." in verdict["summary"]
 
 
@@ -74,10 +58,7 @@ def test_a_phase_has_its_own_limit_and_its_name_in_the_verdict(lab):
         dist.barrier()
     """
     job = lab.run(lab.ranks(2, body), "--timeout", "1")
-    words = tuple(f"nothing has moved for {seconds} s" for seconds in range(5, 99))
-    job.until(
-        lambda: lab.flightrec("top", "--out", "flightrec-out").stdout.partition("\n")[0].endswith(words), "a pause"
-    )
+    job.until(lambda: 5 <= seconds_without_progress(lab) < 99, "a pause")
     assert job.incidents() == []
     job.release()
     verdict = job.verdict()
@@ -96,7 +77,9 @@ def test_a_phase_that_overruns_is_a_hang_though_nobody_waits(lab):
     """
     verdict = lab.run(lab.ranks(2, body)).verdict()
 
-    assert (verdict["cause"], verdict["state"], verdict["culprits"]) == ("phase-overran", "confirmed", [])
+    assert verdict["cause"] == "phase-overran"
+    assert verdict["state"] == "confirmed"
+    assert verdict["culprits"] == []
 
 
 @pytest.mark.long
@@ -109,7 +92,10 @@ def test_a_short_phase_does_not_cut_another_ranks_time_or_hide_a_hang(lab):
                     with flightrec.phase("piece"):
                         time.sleep(0.1)
         dist.barrier()
-        threading.Thread(target=upload).start() if rank == 0 else time.sleep(999)  # here
+        if rank == 0:
+            threading.Thread(target=upload).start()
+        else:
+            time.sleep(999)  # here
         dist.barrier()
     """
     verdict = lab.run(lab.ranks(2, body), "--timeout", "6").verdict()
@@ -122,13 +108,15 @@ def test_a_phase_that_may_be_waiting_for_another_rank_is_not_blamed(lab):
     body = """
         import flightrec
         dist.barrier()
-        time.sleep(999 * (rank == 0))
+        if rank == 0:
+            time.sleep(999)
         with flightrec.phase("wait for rank 0", timeout=1):
             wait_for("checkpoint")
     """
     verdict = lab.run(lab.ranks(2, body)).verdict()
 
-    assert (verdict["cause"], verdict["culprits"]) == ("phase-overran", [])
+    assert verdict["cause"] == "phase-overran"
+    assert verdict["culprits"] == []
 
 
 def test_a_job_of_one_process_has_steps_and_its_children_are_no_ranks(lab):
@@ -141,10 +129,12 @@ def test_a_job_of_one_process_has_steps_and_its_children_are_no_ranks(lab):
         flightrec.step(3)
         time.sleep(999)
     """
+    last_line = 8
     job = lab.run(python(code), "--timeout", "2")
     verdict = job.verdict()
 
-    assert (verdict["step"], culprits(verdict)) == (3, {0: 8})
+    assert verdict["step"] == 3
+    assert culprits(verdict) == {0: last_line}
     assert job.stderr.count("counts only in a rank") == 1
 
 
@@ -153,7 +143,10 @@ def test_compiled_code_is_the_same_with_the_calls_in_it(lab):
     code = """
         import flightrec, torch
         graphs = []
-        @torch.compile(fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph)
+        def keep_graph(graph, example_inputs):
+            graphs.append(graph)
+            return graph
+        @torch.compile(fullgraph=True, backend=keep_graph)
         def double(x, number):
             flightrec.step(number)
             with flightrec.phase("double", timeout=5):

@@ -20,22 +20,29 @@ from harness import EXAMPLES, FLIGHTREC, culprits, line_of, torchrun, waiters
     ],
 )
 def test_the_right_rank_and_line_are_named(lab, name, cause, op, faults):
+    """`faults` gives, for each rank that is at fault, the comment that marks its line in the example."""
     script = EXAMPLES / f"{name}.py"
+    fault_lines = {rank: line_of(script, marker) for rank, marker in faults.items()}
+    other_ranks = [rank for rank in range(4) if rank not in faults]
     job = lab.run(torchrun(script), "--timeout", "3")
     job.prints("fault at step 3", times=len(faults))
     job.prints("Report: ")
     verdict = job.verdict()
 
-    assert (verdict["kind"], verdict["cause"], verdict["state"]) == ("hang", cause, "confirmed")
-    assert culprits(verdict) == {rank: line_of(script, marker) for rank, marker in faults.items()}
-    assert waiters(verdict) == {(op, *sorted({0, 1, 2, 3} - faults.keys()))}
+    assert verdict["kind"] == "hang"
+    assert verdict["cause"] == cause
+    assert verdict["state"] == "confirmed"
+    assert culprits(verdict) == fault_lines
+    assert waiters(verdict) == {(op, *other_ranks)}
     for culprit in verdict["culprits"]:
         assert culprit["site"]["file"] == str(script)
         assert f"rank {culprit['rank']} (pid {culprit['pid']})" in job.stdout
     assert len(json.dumps(verdict, indent=2)) < 16_000
+
+    _, _, printed_verdict = job.stderr.partition("flightrec: HANG")
     assert job.stderr.count("recording 4 of 4 ranks") == 1
     assert "\x1b" not in job.stderr
-    assert len(job.stderr.partition("flightrec: HANG")[2].splitlines()) <= 20
+    assert len(printed_verdict.splitlines()) <= 20
     assert "flightrec" not in job.stdout
     assert job.process.poll() is None
 
@@ -46,7 +53,8 @@ def test_a_stopped_rank_is_named_left_stopped_and_resolved_when_it_goes_on(lab):
     job = lab.run(torchrun(script), "--timeout", "3")
     job.prints("fault at step 3")
     verdict = job.verdict()
-    assert (verdict["cause"], culprits(verdict)) == ("stopped-process", {3: line_of(script, "# the fault")})
+    assert verdict["cause"] == "stopped-process"
+    assert culprits(verdict) == {3: line_of(script, "# the fault")}
 
     job.until(lambda: len(job.evidence()) == 2, "the supplement")
     pid = verdict["culprits"][0]["pid"]
@@ -56,19 +64,22 @@ def test_a_stopped_rank_is_named_left_stopped_and_resolved_when_it_goes_on(lab):
     assert job.wait() == 0
     assert len(job.incidents()) == 1
     assert job.verdict() == {**verdict, "state": "resolved"}
-    assert json.loads(lab.flightrec("analyze", "--json", job.incidents()[0]).stdout) == job.verdict()
+    analyzed = lab.flightrec("analyze", "--json", job.incidents()[0])
+    assert json.loads(analyzed.stdout) == job.verdict()
 
 
 def test_a_healthy_job_leaves_nothing_and_ends_with_the_same_weights(lab):
     command = torchrun(EXAMPLES / "healthy.py", ranks=2)
-    bare, recorded = lab.start(command), lab.run(command)
+    bare = lab.start(command)
+    recorded = lab.run(command)
     runtime = recorded.runtime()
 
     assert (bare.wait(), recorded.wait()) == (0, 0)
     assert "weights:" in bare.stdout
     assert recorded.stdout == bare.stdout
-    said = [line for line in recorded.stderr.splitlines() if "flightrec" in line and "faster tap" not in line]
-    assert said == ["flightrec: recording 2 of 2 ranks"]
+    notices = [line for line in recorded.stderr.splitlines() if "flightrec" in line]
+    without_the_tip = [line for line in notices if "faster tap" not in line]
+    assert without_the_tip == ["flightrec: recording 2 of 2 ranks"]
     assert not recorded.out.exists()
     assert not runtime.exists()
     assert recorded.processes() == []
@@ -100,10 +111,13 @@ def test_a_restarted_job_is_judged_by_its_latest_attempt(lab):
             dist.barrier()
         """,
     )
-    job = lab.run(torchrun(script, ranks=2, options=["--max-restarts", "1"]), "--timeout", "3")
-    first, verdict = job.verdict(1), job.verdict(2)
+    command = torchrun(script, ranks=2, options=["--max-restarts", "1"])
+    job = lab.run(command, "--timeout", "3")
+    first = job.verdict(1)
+    second = job.verdict(2)
 
-    assert (first["attempt"], first["kind"]) == (0, "crash")
-
-    assert (verdict["attempt"], culprits(verdict)) == (1, {1: lab.line("time.sleep")})
-    assert verdict["waiting"][0]["seq"] == 3
+    assert first["attempt"] == 0
+    assert first["kind"] == "crash"
+    assert second["attempt"] == 1
+    assert culprits(second) == {1: lab.line("time.sleep")}
+    assert second["waiting"][0]["seq"] == 3

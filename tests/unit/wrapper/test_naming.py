@@ -1,3 +1,5 @@
+"""A job's default name and ports, as they are read from its command and its variables."""
+
 import shlex
 
 import pytest
@@ -6,6 +8,10 @@ from flightrec.wrapper import default_naming, ports_of_the_job
 
 STEP = {"SLURM_JOB_ID": "81", "SLURM_STEP_ID": "2", "SLURM_STEP_NUM_TASKS": "2", "SLURM_PROCID": "1"}
 MPI = {"PMIX_NAMESPACE": "77", "OMPI_COMM_WORLD_SIZE": "4"}
+
+
+def naming_of(command, environment):
+    return default_naming(shlex.split(command), environment, collector=None)
 
 
 @pytest.mark.parametrize(
@@ -23,21 +29,18 @@ MPI = {"PMIX_NAMESPACE": "77", "OMPI_COMM_WORLD_SIZE": "4"}
     ],
 )
 def test_wrappers_of_one_job_come_to_one_name(command, environment, name, shared):
-    naming = default_naming(command.split(), environment, None)
+    naming = naming_of(command, environment)
 
-    assert (naming.name, naming.shared) == (name, shared)
+    assert naming.name == name
+    assert naming.shared == shared
 
 
 @pytest.mark.parametrize("command", ["python train.py", "torchrun --nnodes 1 --master-addr head train.py"])
 def test_launches_that_stand_alone_get_names_of_their_own(command):
-    namings = [default_naming(command.split(), {"MASTER_ADDR": "head"}, None) for _ in range(3)]
+    namings = [naming_of(command, {"MASTER_ADDR": "head"}) for _ in range(3)]
 
     assert len({naming.name for naming in namings}) > 1
     assert not any(naming.shared for naming in namings)
-
-
-def naming_of(command, environment):
-    return default_naming(shlex.split(command), environment, None)
 
 
 # Each of these runs a script, and the script's own flags follow.
@@ -127,11 +130,17 @@ def test_a_scripts_own_flags_do_not_change_the_launchers_rendezvous():
 def test_a_launchers_rendezvous_is_found_wherever_the_launcher_stands(command):
     naming = naming_of(command.format("--nnodes 2 --master-addr head"), {})
 
-    assert (naming.name, naming.shared) == ("job-head-29500", True)
+    assert naming.name == "job-head-29500"
+    assert naming.shared
 
 
 @pytest.mark.parametrize(
-    "command", ["uv run torchrun --standalone x.py", "accelerate launch --num_machines 1 x.py", "ds --num_nodes=1 x.py"]
+    "command",
+    [
+        "uv run torchrun --standalone x.py",
+        "accelerate launch --num_machines 1 x.py",
+        "ds --num_nodes=1 x.py",
+    ],
 )
 def test_a_launcher_of_one_node_is_a_job_by_itself(command):
     assert naming_of(command, STEP).name == "job-81.2-1"

@@ -11,15 +11,34 @@ import psutil
 import pytest
 from harness import FLIGHTREC, python, wait_until
 
-# Real-time signals queue, so this one comes after all others and marks the end of the count.
+# This job prints a line each time that it gets the signal in its argument.
+# A real-time signal is delivered after all others, so SIGRTMIN marks the end of the count.
 COUNT_SIGNALS = """
     import signal, sys
     wanted = {signal.SIGRTMIN, int(sys.argv[1])}
     signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
     print("ready", flush=True)
-    while (info := signal.sigwaitinfo(wanted)).si_signo != signal.SIGRTMIN:
+    while signal.sigwaitinfo(wanted).si_signo != signal.SIGRTMIN:
         print("got it", flush=True)
+    print("end")
 """
+
+GREET = """
+    import os
+    has_terminal = all(os.isatty(descriptor) for descriptor in (0, 1, 2))
+    print("hello", input().upper(), has_terminal)
+"""
+
+PRINT_WHAT_IS_INHERITED = """
+    grep -E '^Sig(Blk|Ign)' /proc/self/status
+    ls /proc/$$/fd
+    env | grep -Ev 'MARK|PYTHONPATH|_FLIGHTREC'
+"""
+
+IGNORE_SIGNALS_AND_CLOSE_STDIN = ["sh", "-c", 'trap "" INT CHLD; exec "$@" <&-', "sh"]
+
+CTRL_C = "\x03"
+CTRL_Z = "\x1a"
 
 
 @pytest.mark.parametrize(("script", "status"), [("exit 0", 0), ("exit 42", 42), ("kill -TERM $$", 143)])
@@ -41,10 +60,11 @@ def test_standard_input_and_output_and_other_descriptors_pass_through(lab):
         assert pipe.read() == "extra\n"
 
 
-@pytest.mark.parametrize("prefix", [[], ["nohup"], ["sh", "-c", 'trap "" INT CHLD; exec "$@" <&-', "sh"]])
+@pytest.mark.parametrize("prefix", [[], ["nohup"], IGNORE_SIGNALS_AND_CLOSE_STDIN])
 def test_the_job_inherits_the_same_signals_descriptors_and_environment(lab, prefix):
-    script = "grep -E '^Sig(Blk|Ign)' /proc/self/status; ls /proc/$$/fd; env | grep -Ev 'MARK|PYTHONPATH|_FLIGHTREC'"
-    command, locale = ["bash", "-c", script], {"LANG": "C", "LC_ALL": ""}
+    command = ["bash", "-c", PRINT_WHAT_IS_INHERITED]
+    # In this locale, Python changes its own environment.
+    locale = {"LANG": "C", "LC_ALL": ""}
     bare = lab.start([*prefix, *command], env=locale)
     recorded = lab.start([*prefix, FLIGHTREC, "run", "--", *command], env=locale)
 
@@ -67,32 +87,46 @@ def test_a_signal_reaches_the_job_exactly_once(lab, name, send):
 
 
 class Terminal:
+    """A command on a pseudo-terminal of its own."""
+
     def __init__(self, lab, command):
-        self.fd, other = pty.openpty()
-        streams = {"stdin": other, "stdout": other, "stderr": other}
-        self.job = lab.start(["setsid", "--ctty", *command], start_new_session=False, env={"PS1": "$ "}, **streams)
-        os.close(other)
+        self.fd, job_side = pty.openpty()
+        self.job = lab.start(
+            ["setsid", "--ctty", *command],
+            start_new_session=False,
+            env={"PS1": "$ "},
+            stdin=job_side,
+            stdout=job_side,
+            stderr=job_side,
+        )
+        os.close(job_side)
         self.text = ""
 
     def type(self, keys):
         os.write(self.fd, keys.encode())
 
     def shows(self, text):
-        def read():
-            while text not in self.text and select.select([self.fd], [], [], 0)[0]:
+        """Waits until the terminal has shown the text."""
+
+        def has_shown():
+            while text not in self.text and self._has_output():
                 self.text += os.read(self.fd, 4096).decode()
             return text in self.text
 
-        wait_until(read, lambda: f"{text!r} in {self.text!r}")
+        wait_until(has_shown, lambda: f"{text!r} in {self.text!r}")
+
+    def _has_output(self):
+        readable, _, _ = select.select([self.fd], [], [], 0)
+        return bool(readable)
 
 
 def test_the_job_has_the_terminal_and_ctrl_c_reaches_it_once(lab):
-    code = "print('hello', input().upper(), all(map(__import__('os').isatty, (0, 1, 2))))\nif 1:" + COUNT_SIGNALS
-    terminal = Terminal(lab, [FLIGHTREC, "run", "--", sys.executable, "-c", code + "    print('end')", "2"])
+    command = [*python(GREET + COUNT_SIGNALS), str(int(signal.SIGINT))]
+    terminal = Terminal(lab, [FLIGHTREC, "run", "--", *command])
     terminal.type("you\n")
     terminal.shows("hello YOU True")
     terminal.shows("ready")
-    terminal.type("\x03")
+    terminal.type(CTRL_C)
     terminal.shows("got it")
     terminal.job.process.send_signal(signal.SIGRTMIN)
     terminal.shows("end")
@@ -107,7 +141,7 @@ def test_ctrl_z_and_fg_work_in_a_shell(lab):
     terminal = Terminal(lab, ["bash", "--norc", "-i"])
     terminal.type(f"{FLIGHTREC} run -- {sys.executable} {script}\n")
     terminal.shows("asking")
-    terminal.type("\x1a")
+    terminal.type(CTRL_Z)
     terminal.shows("Stopped")
     (wrapper,) = psutil.Process(terminal.job.process.pid).children()
     terminal.type("fg; echo status=$?\n")
@@ -119,22 +153,26 @@ def test_ctrl_z_and_fg_work_in_a_shell(lab):
 
 
 def test_a_script_with_no_interpreter_line_runs_as_in_a_shell(lab):
-    lab.write("script", 'echo "$1"').chmod(0o755)
+    script = lab.write("script", 'echo "$1"')
+    script.chmod(0o755)
     job = lab.run(["./script", "a b"])
 
-    assert (job.wait(), job.stdout) == (0, "a b\n")
+    assert job.wait() == 0
+    assert job.stdout == "a b\n"
 
 
 def test_disabled_it_only_execs(lab):
     job = lab.run(["sh", "-c", "echo $$ $PYTHONPATH"], env={"FLIGHTREC_DISABLE": "1"})
 
-    assert (job.wait(), job.stdout, job.stderr) == (0, f"{job.process.pid}\n", "")
+    assert job.wait() == 0
+    assert job.stdout == f"{job.process.pid}\n"
+    assert job.stderr == ""
 
 
 def test_the_job_runs_after_a_warning_if_recording_cannot_start(lab):
     code = """
         import errno, os, sys
-        from flightrec.cli.command_line import main
+        from flightrec.cli import main
         def full(*args, **kwargs):
             raise OSError(errno.ENOSPC, "No space left on device")
         os.mkdir = full
@@ -142,7 +180,8 @@ def test_the_job_runs_after_a_warning_if_recording_cannot_start(lab):
     """
     job = lab.start(python(code))
 
-    assert (job.wait(), job.stdout) == (7, "ran\n")
+    assert job.wait() == 7
+    assert job.stdout == "ran\n"
     assert job.stderr.count("\n") == 1
     assert "warning: cannot record" in job.stderr
 
@@ -161,7 +200,8 @@ def test_an_existing_sitecustomize_still_runs_and_the_path_is_unchanged(lab):
     lab.write("site/sitecustomize.py", "import builtins; builtins.runs = getattr(builtins, 'runs', 0) + 1")
     command = python("import sys, sitecustomize; print(runs, sitecustomize.__file__, sys.path)")
     environment = {"PYTHONPATH": str(lab.folder / "site")}
-    bare, recorded = lab.start(command, env=environment), lab.run(command, env=environment)
+    bare = lab.start(command, env=environment)
+    recorded = lab.run(command, env=environment)
 
     assert (bare.wait(), recorded.wait()) == (0, 0)
     assert recorded.stdout == bare.stdout

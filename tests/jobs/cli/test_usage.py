@@ -14,8 +14,15 @@ from harness import assert_refused
         ("run --bogus -- touch ran", "--bogus"),
         ("run -- no-such-command", "command not found: no-such-command"),
         ("run -- /", "cannot run /"),
-        *((f"run --timeout={value} -- touch ran", "--timeout") for value in ("soon", "0", "-1", "nan", "inf", "")),
-        *((f"run --hold={value} -- touch ran", "--hold") for value in ("long", "-1", "nan")),
+        ("run --timeout=soon -- touch ran", "--timeout"),
+        ("run --timeout=0 -- touch ran", "--timeout"),
+        ("run --timeout=-1 -- touch ran", "--timeout"),
+        ("run --timeout=nan -- touch ran", "--timeout"),
+        ("run --timeout=inf -- touch ran", "--timeout"),
+        ("run --timeout= -- touch ran", "--timeout"),
+        ("run --hold=long -- touch ran", "--hold"),
+        ("run --hold=-1 -- touch ran", "--hold"),
+        ("run --hold=nan -- touch ran", "--hold"),
         ("run --on-hang kill -- touch ran", "needs a number"),
         ("run --on-hang panic -- touch ran", "--on-hang"),
         ("run --dump-signal KILL -- touch ran", "SIGKILL cannot"),
@@ -30,20 +37,29 @@ from harness import assert_refused
     ],
 )
 def test_bad_usage_is_refused_and_does_nothing(lab, arguments, words):
-    assert_refused(lab.flightrec(*arguments.split()), words)
+    result = lab.flightrec(*arguments.split())
+
+    assert_refused(result, words)
     assert list(lab.folder.iterdir()) == []
 
 
 def test_a_variable_stands_in_for_a_flag_and_the_flag_wins(lab):
     environment = {"FLIGHTREC_TIMEOUT": "soon"}
 
-    assert_refused(lab.flightrec("run", "--", "true", env=environment), "FLIGHTREC_TIMEOUT")
-    assert lab.flightrec("run", "--timeout", "5", "--", "true", env=environment).returncode == 0
+    without_flag = lab.flightrec("run", "--", "true", env=environment)
+    with_flag = lab.flightrec("run", "--timeout", "5", "--", "true", env=environment)
+
+    assert_refused(without_flag, "FLIGHTREC_TIMEOUT")
+    assert with_flag.returncode == 0
 
 
 def test_the_commands_own_options_are_left_to_it(lab):
-    assert lab.flightrec("run", "echo", "--timeout", "--", "--help").stdout == "--timeout -- --help\n"
+    result = lab.flightrec("run", "echo", "--timeout", "--", "--help")
+
+    assert result.stdout == "--timeout -- --help\n"
 
 
 def test_the_demo_lists_its_examples(lab):
-    assert "gil_held " in lab.flightrec("demo", "--list").stdout
+    result = lab.flightrec("demo", "--list")
+
+    assert "gil_held " in result.stdout
