@@ -1,8 +1,15 @@
-"""What runs inside each of the job's processes.
+"""The code that runs inside each of the job's processes.
 
 The job's Python may not have flightrec installed, so this package is loaded by path, under another name.
 Its modules therefore import only the standard library, and import each other relatively.
 This file is not run in the job. It gives the agent and the wrapper what they share with the hooks.
+
+To read the hooks, start at these files:
+
+    _inject.py    runs as each interpreter starts, and follows the job's imports
+    _tap.py       records each collective in the ring, which _layout.py describes
+    _signals.py   keeps the crash handler of _crash.c armed
+    _ending.py    reports uncaught exceptions
 """
 
 from . import _builds as builds

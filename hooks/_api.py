@@ -1,4 +1,7 @@
-"""What `flightrec.step`, `phase` and `dump` do inside a recorded job."""
+"""Implements `flightrec.step`, `phase` and `dump` inside a recorded job.
+
+The caller may belong to another installation of flightrec, so the public names here must stay as they are.
+"""
 
 from __future__ import annotations
 
@@ -11,60 +14,141 @@ from . import _failure, _identity, _inject, _messages, _presence
 from . import _layout as layout
 from ._ring import Ring
 
-_LONG_NS = 1_000_000_000
+_LARGEST_STEP = 1 << 62
+_LONGEST_NAME = 100
+_LONGEST_LIMIT_S = 1e9
+_LONG_PHASE_NS = 1_000_000_000
+_NO_LIMIT = 0
 
-_phases: list[tuple[object, int, int, int]] = []  # A token, the name in the text, the limit, and the start.
-_names: dict[tuple[int, str], int] = {}
+
+class _Phase:
+    """A `flightrec.phase` block that has been entered and not yet left."""
+
+    __slots__ = ("limit_ms", "name_offset", "started_ns", "token")
+
+    def __init__(self, token: object, name_offset: int, limit_ms: int) -> None:
+        self.token = token
+        self.name_offset = name_offset
+        self.limit_ms = limit_ms
+        self.started_ns = time.monotonic_ns()
+
+
+_open_phases: list[_Phase] = []  # The innermost is last.
+_name_offsets: dict[tuple[int, str], int] = {}  # The key has the pid, because a forked child has a ring of its own.
 
 
 def step(number: int) -> None:
-    if (ring := _ring()) is not None:
-        ring.words[layout.H_STEP] = max(0, min(number, 1 << 62))
-        ring.words[layout.H_MARKS] += 1
+    """Writes the step's number to the ring, and counts the call as progress."""
+    ring = _ring_if_a_rank()
+    if ring is None:
+        return
+    ring.words[layout.H_STEP] = max(0, min(number, _LARGEST_STEP))
+    ring.words[layout.H_MARKS] += 1
 
 
 def enter_phase(token: object, name: str, timeout_s: float | None) -> None:
-    if (ring := _ring()) is None:
+    """Opens a phase. `leave_phase` closes it when it is given the same token."""
+    ring = _ring_if_a_rank()
+    if ring is None:
         if timeout_s:
             _failure.warn_once("phase", "flightrec.phase counts only in a rank, so its timeout is ignored in a child")
         return
-    key = (os.getpid(), name[:100])
-    text = _names[key] = _names.get(key) or ring.add_text(key[1])
-    _phases.append((token, text, max(1, int(min(timeout_s, 1e9) * 1000)) if timeout_s else 0, time.monotonic_ns()))
-    _show_phase(ring)
+    name_offset = _store_name(ring, name[:_LONGEST_NAME])
+    _open_phases.append(_Phase(token, name_offset, _to_limit_ms(timeout_s)))
+    _publish_phase(ring)
 
 
 def leave_phase(token: object) -> None:
-    left = next((phase for phase in _phases if phase[0] is token), None)
-    if left is not None and (ring := _ring()) is not None:
-        # The time that it took must not count against the job's own limit. But another thread's loop is no progress.
-        if left[2] and time.monotonic_ns() - left[3] > _LONG_NS and _thread.get_native_id() == os.getpid():
-            ring.words[layout.H_MARKS] += 1
-        _phases.remove(left)
-        _show_phase(ring)
+    """Closes the phase that was opened with this token."""
+    phase = _find_phase(token)
+    if phase is None:
+        return
+    ring = _ring_if_a_rank()
+    if ring is None:
+        return
+    if _counts_as_progress(phase):
+        ring.words[layout.H_MARKS] += 1
+    _open_phases.remove(phase)
+    _publish_phase(ring)
 
 
 def dump() -> None:
+    """Asks the agent for a capture of the whole job."""
     _messages.send(b'{"type":"dump"}')
 
 
-def _show_phase(ring: Ring) -> None:
-    """The innermost name, with the innermost limit that there is."""
-    words, phases = ring.words, _phases[::-1]
-    limited = next((phase for phase in phases if phase[2]), (None, 0, 0, 0))
-    words[layout.H_PHASE] = phases[0][1] if phases else 0
-    words[layout.H_PHASE_NS], words[layout.H_PHASE_LIMIT_MS] = limited[3], limited[2]
+def _store_name(ring: Ring, name: str) -> int:
+    """Returns the name's offset in the ring's text, and stores the name if it is new."""
+    key = (os.getpid(), name)
+    offset = _name_offsets.get(key)
+    if not offset:
+        offset = ring.add_text(name)
+        _name_offsets[key] = offset
+    return offset
 
 
-def _ring() -> Ring | None:
-    """A child inherits RANK, and is a rank only once it has made a group."""
-    if not _presence.exists():
-        multiprocessing = sys.modules.get("multiprocessing.process")
-        if os.getpid() != _inject.first_pid or (multiprocessing and multiprocessing.parent_process()):
-            return None
-        _presence.join(*(_identity.claim(os.environ, sys.orig_argv) or (0, 1))[:2])
-        _presence.own().ring.words[layout.H_MARKS] = 1
-    return _presence.own().ring
+def _to_limit_ms(timeout_s: float | None) -> int:
+    if not timeout_s:
+        return _NO_LIMIT
+    limit_s = min(timeout_s, _LONGEST_LIMIT_S)
+    return max(1, int(limit_s * 1000))
 
 
-os.register_at_fork(after_in_child=_phases.clear)
+def _find_phase(token: object) -> _Phase | None:
+    for phase in _open_phases:
+        if phase.token is token:
+            return phase
+    return None
+
+
+def _counts_as_progress(phase: _Phase) -> bool:
+    """Returns whether the end of the phase restarts the job's own limit, against which its time must not count."""
+    if phase.limit_ms == _NO_LIMIT:
+        return False
+    if time.monotonic_ns() - phase.started_ns <= _LONG_PHASE_NS:
+        return False
+    # A loop of phases in a background thread does not show that the job moves.
+    return _thread.get_native_id() == os.getpid()
+
+
+def _publish_phase(ring: Ring) -> None:
+    """Writes the name of the innermost phase to the ring, with the limit of the innermost phase that has one."""
+    name_offset = 0
+    started_ns = 0
+    limit_ms = _NO_LIMIT
+    for phase in _open_phases.copy():  # Other threads may change the list.
+        name_offset = phase.name_offset
+        if phase.limit_ms != _NO_LIMIT:
+            started_ns = phase.started_ns
+            limit_ms = phase.limit_ms
+    ring.words[layout.H_PHASE] = name_offset
+    ring.words[layout.H_PHASE_NS] = started_ns
+    ring.words[layout.H_PHASE_LIMIT_MS] = limit_ms
+
+
+def _ring_if_a_rank() -> Ring | None:
+    """Returns this process's ring. The job's own process gets one here, even if it has made no group."""
+    if _presence.exists():
+        return _presence.own().ring
+    # A child inherits RANK, so it is a rank only once it has made a group.
+    if _is_a_child():
+        return None
+    claim = _identity.claim(os.environ, sys.orig_argv)
+    if claim is None:
+        _presence.join(rank=0, world_size=1)
+    else:
+        rank, world_size, _ = claim
+        _presence.join(rank, world_size)
+    ring = _presence.own().ring
+    ring.words[layout.H_MARKS] = 1
+    return ring
+
+
+def _is_a_child() -> bool:
+    if os.getpid() != _inject.first_pid:
+        return True
+    multiprocessing = sys.modules.get("multiprocessing.process")
+    return multiprocessing is not None and bool(multiprocessing.parent_process())
+
+
+os.register_at_fork(after_in_child=_open_phases.clear)

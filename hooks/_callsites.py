@@ -1,4 +1,4 @@
-"""Call stacks, each stored once."""
+"""Stores the Python stack of each collective in the ring's text, once for each distinct stack."""
 
 from __future__ import annotations
 
@@ -7,49 +7,64 @@ from types import CodeType, FrameType
 
 from ._ring import Ring
 
-_DEEPEST = 200
+_MOST_FRAMES = 200
 _MOST_STACKS = 4096
 
 
 class CallSites:
+    """The stacks that are in the ring already. A stack is stored as a list of the offsets of its frames."""
+
     def __init__(self, ring: Ring, forget: Callable[[], object]) -> None:
-        self._forget = forget
+        """`forget` empties the native kernel's own cache of stacks."""
         self._ring = ring
-        self._by_position: dict[tuple[int, ...], int] = {}
-        self._by_frames: dict[tuple[int, ...], int] = {}
-        self._frames: dict[tuple[str, str, int], int] = {}
-        self._codes: dict[int, CodeType] = {}  # Kept alive, so that no id in a key is ever reused.
+        self._forget = forget
+        self._stack_by_positions: dict[tuple[int, ...], int] = {}
+        self._stack_by_frames: dict[tuple[int, ...], int] = {}
+        self._frame_by_place: dict[tuple[str, str, int], int] = {}
+        self._codes: dict[int, CodeType] = {}  # These are kept alive, so that no id in a key is ever reused.
 
     def intern(self, innermost: FrameType | None) -> int:
-        """The offset of this stack in the ring's text, or 0."""
-        # Ids and instruction offsets, because hashing code and working out line numbers are slow.
+        """Returns the offset of this stack in the ring's text, or 0 if there is no room. It runs for every call."""
+        # The key is made of ids and instruction offsets, because hashing code and working out line numbers are slow.
         positions: list[int] = []
         frame = innermost
-        for _ in range(_DEEPEST):
+        for _ in range(_MOST_FRAMES):
             if frame is None:
                 break
             positions += (id(frame.f_code), frame.f_lasti)
             frame = frame.f_back
         key = tuple(positions)
-        offset = self._by_position.get(key)
-        if offset is None:
-            if len(self._by_position) >= _MOST_STACKS:  # A job that generates code without end.
-                self._forget()
-                self._by_position.clear()
-                self._codes.clear()
-            offset = self._by_position[key] = self._store(innermost)
+        offset = self._stack_by_positions.get(key)
+        if offset is not None:
+            return offset
+
+        if len(self._stack_by_positions) >= _MOST_STACKS:
+            self._forget_positions()
+        offset = self._store(innermost)
+        self._stack_by_positions[key] = offset
         return offset
 
+    def _forget_positions(self) -> None:
+        """Frees the code objects, which would pile up in a job that generates code without end."""
+        self._forget()
+        self._stack_by_positions.clear()
+        self._codes.clear()
+
     def _store(self, frame: FrameType | None) -> int:
-        offsets: list[int] = []
-        while frame is not None and len(offsets) < _DEEPEST:
-            code = self._codes[id(frame.f_code)] = frame.f_code
+        # Another thread may store the same frame or stack meanwhile. `setdefault` lets the first one win.
+        frame_offsets: list[int] = []
+        while frame is not None and len(frame_offsets) < _MOST_FRAMES:
+            code = frame.f_code
+            self._codes[id(code)] = code
             place = (code.co_name, code.co_filename, frame.f_lineno or 0)
-            offset = self._frames.get(place) or self._ring.add_text(place)
+            offset = self._frame_by_place.get(place) or self._ring.add_text(place)
             if not offset:
                 return 0
-            offsets.append(self._frames.setdefault(place, offset))  # Another thread may have been faster.
+            frame_offsets.append(self._frame_by_place.setdefault(place, offset))
             frame = frame.f_back
-        key = tuple(offsets)
-        offset = self._by_frames.get(key) or self._ring.add_text(offsets)
-        return offset and self._by_frames.setdefault(key, offset)
+
+        key = tuple(frame_offsets)
+        offset = self._stack_by_frames.get(key) or self._ring.add_text(frame_offsets)
+        if not offset:
+            return 0
+        return self._stack_by_frames.setdefault(key, offset)

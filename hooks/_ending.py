@@ -1,7 +1,7 @@
-"""The end of a Python program or thread: an uncaught exception, or the work done.
+"""Notices the end of a Python program or thread, and reports an uncaught exception.
 
-`sys.excepthook` is left alone, since jobs replace it and some libraries mind if it is taken. The
-interpreter keeps the exception in `sys.last_value`, and it is read as the program starts to leave.
+`sys.excepthook` is left alone, since jobs replace it and some libraries mind if it is taken. The interpreter keeps
+the exception in `sys.last_value`, which is read as the program starts to leave.
 """
 
 from __future__ import annotations
@@ -19,112 +19,153 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-listeners: list[Callable[[], None]] = []  # Called when the program has ended one way or the other.
-_ended: list[None] = []
+_SPAWN_MODULE = "torch.multiprocessing.spawn"
+
+listeners: list[Callable[[], None]] = []  # These are called when the program has ended, in whatever way.
+_has_ended = False
 
 
 def install() -> None:
-    atexit.register(_leaving)
-    atexit.register(_main_ended)
-    os.register_at_fork(after_in_child=_forked)
+    # atexit runs these in reverse order.
+    atexit.register(_mark_exiting)
+    atexit.register(_on_main_thread_end)
+    os.register_at_fork(after_in_child=_reset_after_fork)
 
 
 def follow_threading(threading: ModuleType) -> None:
-    def shut_down(call: Callable[[], None]) -> None:
-        """This runs before threads are joined and before atexit's functions, either of which may block for ever."""
-        _main_ended()
-        call()
-        _leaving()  # Only now: a job may do all its work in a thread that outlives the main one.
-
-    def make_excepthook(call: Callable[[], Callable[[Any], None]]) -> Callable[[Any], None]:
-        """Each thread gets its own, which calls whatever `threading.excepthook` is by then."""
-        invoke = call()
-
-        def note_and_invoke(thread: Any) -> None:
-            _thread_died(thread)
-            invoke(thread)
-
-        return note_and_invoke
-
-    around(threading, "_shutdown", shut_down)
+    around(threading, "_shutdown", _around_shutdown)
     if hasattr(threading, "_make_invoke_excepthook"):
-        around(threading, "_make_invoke_excepthook", make_excepthook)
+        around(threading, "_make_invoke_excepthook", _around_make_excepthook)
 
 
 def follow_multiprocessing(process: ModuleType) -> None:
-    """Its children, and so `mp.spawn`'s ranks, catch their own exceptions."""
-
-    def bootstrap(call: Callable[[], Any], child: Any, *_: Any) -> Any:
-        run, own = child.run, "run" in vars(child)
-        spawned = getattr(getattr(child, "_target", None), "__module__", "") == "torch.multiprocessing.spawn"
-
-        def run_and_report() -> None:
-            # Put back at once: the job may pickle its Process object.
-            vars(child).update(run=run) if own else vars(child).pop("run")
-            try:
-                run()
-            except SystemExit as leaving:
-                handled = leaving.__context__ if leaving.code else None
-                _end(handled, spawned=spawned, printed=_is_passed_on_by_spawn(leaving), by_hook=spawned)
-                raise
-            except BaseException as error:
-                _end(error, spawned=spawned, by_hook=False)
-                raise
-            _end(None)
-
-        vars(child)["run"] = run_and_report
-        return call()
-
-    around(process.BaseProcess, "_bootstrap", bootstrap)
+    """Follows the children of multiprocessing, such as `mp.spawn`'s ranks, which catch their own exceptions."""
+    around(process.BaseProcess, "_bootstrap", _around_bootstrap)
 
 
-def _is_passed_on_by_spawn(leaving: SystemExit) -> bool:
-    """`mp.spawn` catches a rank's exception for the parent to print, and exits. Any other exit has handled it."""
-    entry = leaving.__traceback__
-    while entry is not None and entry.tb_next is not None:
+def _around_shutdown(join_threads: Callable[[], None]) -> None:
+    """Reports the end before threads are joined and atexit's functions run, either of which may block for ever."""
+    _on_main_thread_end()
+    join_threads()
+    # This comes last, because a job may do all its work in a thread that outlives the main one.
+    _mark_exiting()
+
+
+def _around_make_excepthook(make: Callable[[], Callable[[Any], None]]) -> Callable[[Any], None]:
+    """Wraps the function that each thread is given, which calls whatever `threading.excepthook` is by then."""
+    invoke = make()
+
+    def note_and_invoke(thread: Any) -> None:
+        _on_thread_death(thread)
+        invoke(thread)
+
+    return note_and_invoke
+
+
+def _around_bootstrap(bootstrap: Callable[[], Any], child: Any, *_: Any) -> Any:
+    """Wraps the child's `run` method, to see how it ends."""
+    run = child.run
+    run_is_an_attribute = "run" in vars(child)
+    target = getattr(child, "_target", None)
+    spawned = getattr(target, "__module__", "") == _SPAWN_MODULE
+
+    def run_and_report() -> None:
+        # The Process object is restored at once, because the job may pickle it.
+        if run_is_an_attribute:
+            vars(child)["run"] = run
+        else:
+            del vars(child)["run"]
+        try:
+            run()
+        except SystemExit as system_exit:
+            handled = system_exit.__context__ if system_exit.code else None
+            printed = _is_passed_on_by_spawn(system_exit)
+            _report_end(handled, spawned=spawned, printed=printed, by_hook=spawned)
+            raise
+        except BaseException as error:
+            _report_end(error, spawned=spawned, by_hook=False)
+            raise
+        _report_end(None)
+
+    vars(child)["run"] = run_and_report
+    return bootstrap()
+
+
+def _is_passed_on_by_spawn(system_exit: SystemExit) -> bool:
+    """Returns whether `mp.spawn` exits, having caught an exception for the parent to print.
+
+    With any other exit, the job has handled the exception itself.
+    """
+    entry = system_exit.__traceback__
+    if entry is None:
+        return False
+    while entry.tb_next is not None:
         entry = entry.tb_next
-    return entry is not None and entry.tb_frame.f_globals.get("__name__") == "torch.multiprocessing.spawn"
+    return entry.tb_frame.f_globals.get("__name__") == _SPAWN_MODULE
 
 
-def _main_ended() -> None:
-    error, traceback = getattr(sys, "last_value", None), getattr(sys, "last_traceback", None)
-    # Test runners and consoles put exceptions there that they have caught.
-    uncaught = (traceback is None or traceback.tb_frame.f_back is None) and not hasattr(sys, "ps1")
-    _end(error if uncaught else None)
+def _on_main_thread_end() -> None:
+    _report_end(_uncaught_exception())
 
 
-def _end(error: BaseException | None, *, spawned: bool = False, printed: bool = True, by_hook: bool = True) -> None:
-    """`by_hook`: the printing is up to `sys.excepthook`. `mp.spawn`'s parent is taken to have the same as its ranks."""
-    if _ended:
+def _uncaught_exception() -> BaseException | None:
+    """Returns `sys.last_value`, unless a console or a test runner has put a caught exception there."""
+    is_interactive = hasattr(sys, "ps1")
+    if is_interactive:
+        return None
+    traceback = getattr(sys, "last_traceback", None)
+    was_caught = traceback is not None and traceback.tb_frame.f_back is not None
+    if was_caught:
+        return None
+    return getattr(sys, "last_value", None)
+
+
+def _report_end(
+    error: BaseException | None,
+    *,
+    spawned: bool = False,
+    printed: bool = True,
+    by_hook: bool = True,
+) -> None:
+    """Tells the agent of the exception that has ended the program, if any, and waits for the capture.
+
+    `by_hook` says that the printing is up to `sys.excepthook`. The parent of `mp.spawn`'s ranks is taken to have the
+    same hook as they have.
+    """
+    global _has_ended  # noqa: PLW0603
+    if _has_ended:
         return
-    _ended.append(None)
+    _has_ended = True
     try:
         _signals.rearm()
         if isinstance(error, Exception):
             from . import _exceptions
 
-            _signals.hold(_exceptions.uncaught(error, spawned=spawned, printed=printed, by_hook=by_hook))
+            message = _exceptions.describe_uncaught(error, spawned=spawned, printed=printed, by_hook=by_hook)
+            _signals.hold(message)
     except (Exception, KeyboardInterrupt):  # The program is leaving, and must leave as it was going to.
         pass
 
 
-def _thread_died(thread: Any) -> None:
+def _on_thread_death(thread: Any) -> None:
     try:
-        if isinstance(error := sys.exc_info()[1], Exception):
+        error = sys.exc_info()[1]
+        if isinstance(error, Exception):
             from . import _exceptions
 
-            _exceptions.write_death(str(thread.name), error)
+            _exceptions.write_thread_death(str(thread.name), error)
     except Exception:  # The job's own hook must still run.
         pass
 
 
-def _leaving() -> None:
+def _mark_exiting() -> None:
     _signals.set_exiting(True)
     for listener in listeners:
         listener()
 
 
-def _forked() -> None:
-    _ended.clear()
+def _reset_after_fork() -> None:
+    global _has_ended  # noqa: PLW0603
+    _has_ended = False
     listeners.clear()
     _signals.set_exiting(False)

@@ -1,8 +1,7 @@
-"""Exceptions as JSON for the agent: their types, messages and frames, and no local variable."""
+"""Describes exceptions to the agent as JSON: their types, messages and frames, but never a local variable."""
 
 from __future__ import annotations
 
-import dis
 import json
 import os
 import sys
@@ -11,139 +10,168 @@ import time
 import traceback
 from collections.abc import Iterable
 from types import FrameType
-from typing import Any
 
-from . import _messages, _names, _printing
+from . import _bytecode, _messages, _names, _printing
 
-_MOST_FRAMES = 64
-_LONGEST_MESSAGE = 12_000  # The agent masks it, and then shortens it further.
+_INNERMOST_FRAMES_KEPT = 48
+_OUTERMOST_FRAMES_KEPT = 16
+# A whole chain must fit into one message to the agent, which masks each text and then shortens it further.
+_LONGEST_MESSAGE_BYTES = 12_000
 _LONGEST_CHAIN = 4
+_LONGEST_THREAD_NAME = 100
 _MOST_DEATHS = 4
-# The starts of the names of bytecode instructions.
-_RAISES = ("RAISE_VARARGS", "RERAISE", "WITH_EXCEPT_START")
-_RECOVERS = ("POP_EXCEPT", "RETURN_")
-_ALWAYS_JUMPS = ("JUMP_ABSOLUTE", "JUMP_BACKWARD", "JUMP_FORWARD")
+_UNNAMED_MODULES = ("builtins", "__main__", "__mp_main__")
 
 Json = dict[str, object]
 
-_deaths: dict[int, list[Json]] = {}  # By pid, so that a forked child starts with none.
+_deaths_by_pid: dict[int, list[Json]] = {}  # The key is the pid, so that a forked child starts with none.
 
 
-def uncaught(error: BaseException, *, spawned: bool, printed: bool, by_hook: bool) -> bytes:
-    chain = _chain(error, printed=printed, hook_prints=not by_hook or _printing.main_thread_prints(error))
-    identity = {"started": _messages.started(), "parent": os.getppid(), "thread": threading.get_native_id()}
-    return _encode({"type": "exception", **identity, "spawned": spawned, "chain": chain})
+def describe_uncaught(error: BaseException, *, spawned: bool, printed: bool, by_hook: bool) -> bytes:
+    """Returns the message that tells the agent of the exception that has ended the program."""
+    hook_prints = not by_hook or _printing.main_thread_prints(error)
+    chain = _describe_chain(error, printed=printed, hook_prints=hook_prints)
+    message = {
+        "type": "exception",
+        "started": _messages.started(),
+        "parent": os.getppid(),
+        "thread": threading.get_native_id(),
+        "spawned": spawned,
+        "chain": chain,
+    }
+    return _encode(message)
 
 
 def write_those_in_flight() -> None:
-    """Each thread's current exception. One under a blocked `finally` is never printed."""
-    found = []
-    for thread, value in sys._current_exceptions().items():
-        error = value[1] if isinstance(value, tuple) else value  # A tuple before Python 3.12.
-        failure = isinstance(error, Exception) or (isinstance(error, SystemExit) and error.code)
-        if failure and error is not None and error.__traceback__ is not None:
-            way_up = _frames(traceback.walk_stack(error.__traceback__.tb_frame))
-            types = [kind.__name__ for kind in type(error).__mro__]
-            is_main = thread == threading.main_thread().ident
-            hook_prints = _printing.main_thread_prints(error) if is_main else _printing.other_threads_print()
-            chain = _chain(error, hook_prints=hook_prints)
-            goes_on_up = _cannot_recover(error.__traceback__.tb_frame)
-            found.append({"way_up": way_up, "types": types, "chain": chain, "goes_on_up": goes_on_up})
+    """Writes each thread's current exception to a file. Python never prints one that is under a blocked `finally`."""
+    descriptions = []
+    for thread_id, current in sys._current_exceptions().items():
+        error = current[1] if isinstance(current, tuple) else current  # It is `sys.exc_info()` before Python 3.12.
+        if error is None or not _is_a_failure(error):
+            continue
+        if error.__traceback__ is not None:
+            descriptions.append(_describe_in_flight(error, error.__traceback__.tb_frame, thread_id))
     path = _messages.own_file(_names.RAISING)
-    if found or os.path.exists(path):
-        _write(path, found)
+    if descriptions or os.path.exists(path):
+        _replace_file(path, descriptions)
 
 
-def write_death(thread: str, error: BaseException) -> None:
-    deaths = _deaths.setdefault(os.getpid(), [])
-    chain = _chain(error, hook_prints=_printing.other_threads_print())
-    deaths.append({"name": thread[:100], "at_s": time.monotonic(), "chain": chain})
+def write_thread_death(thread_name: str, error: BaseException) -> None:
+    """Adds a thread to the file of the last few that an uncaught exception has ended."""
+    chain = _describe_chain(error, hook_prints=_printing.other_threads_print())
+    death: Json = {
+        "name": thread_name[:_LONGEST_THREAD_NAME],
+        "at_s": time.monotonic(),
+        "chain": chain,
+    }
+    deaths = _deaths_by_pid.setdefault(os.getpid(), [])
+    deaths.append(death)
     del deaths[:-_MOST_DEATHS]
-    _write(_messages.own_file(_names.DEAD_THREADS), deaths[:])
+    _replace_file(_messages.own_file(_names.DEAD_THREADS), deaths.copy())
 
 
-def _cannot_recover(frame: FrameType) -> bool:
-    """Whether every way on from where the frame is raises or exits. The agent needs this where it has no source."""
-    instructions = list(dis.get_instructions(frame.f_code))
-    index_at = {instruction.offset: index for index, instruction in enumerate(instructions)}
-    now = frame.f_lasti
-    to_visit = [max((index for offset, index in index_at.items() if offset <= now), default=0)]
-    visited = set()
-    while to_visit:
-        index = to_visit.pop()
-        if index in visited or index == len(instructions):
-            continue
-        visited.add(index)
-        instruction = instructions[index]
-        name = instruction.opname
-        if name.startswith(_RECOVERS):
-            return False
-        exits = instruction.opcode in dis.hasname and instruction.argval in ("exit", "_exit")
-        if exits or name.startswith(_RAISES):
-            continue
-        if "JUMP" in name or name == "FOR_ITER":
-            to_visit.append(index_at.get(instruction.argval, index))
-        if not name.startswith(_ALWAYS_JUMPS):
-            to_visit.append(index + 1)
-    return True
+def _is_a_failure(error: BaseException) -> bool:
+    if isinstance(error, Exception):
+        return True
+    return isinstance(error, SystemExit) and bool(error.code)
 
 
-def _write(path: str, content: list[Any]) -> None:
-    draft = f"{path}.{threading.get_native_id()}"
-    try:
-        with open(draft, "wb") as file:
-            file.write(_encode(content))
-        os.rename(draft, path)
-    except OSError:
-        os.unlink(draft)
-        raise
+def _describe_in_flight(error: BaseException, handling_frame: FrameType, thread_id: int) -> Json:
+    if thread_id == threading.main_thread().ident:
+        hook_prints = _printing.main_thread_prints(error)
+    else:
+        hook_prints = _printing.other_threads_print()
+    return {
+        "way_up": _describe_frames(traceback.walk_stack(handling_frame)),
+        "types": [base.__name__ for base in type(error).__mro__],
+        "chain": _describe_chain(error, hook_prints=hook_prints),
+        "goes_on_up": _bytecode.cannot_recover(handling_frame),
+    }
 
 
-def _chain(error: BaseException | None, *, printed: bool = True, hook_prints: bool) -> list[Json]:
-    """The exception, then what it was raised from or during.
+def _describe_chain(error: BaseException | None, *, printed: bool = True, hook_prints: bool) -> list[Json]:
+    """Describes the exception, and then what it was raised from or during.
 
-    `printed`: Python would print its message. `hook_prints`: the job's excepthook is known to do as Python does.
-    Where it is not, the agent is given the message only so that it can look for it in the job's output.
+    `printed` says that Python would print its message. `hook_prints` says that the job's excepthook is known to do as
+    Python does. Where it is not, the agent is given the message only so that it can look for it in the job's output.
     """
     chain: list[Json] = []
     while error is not None and len(chain) < _LONGEST_CHAIN:
-        frames = _frames(traceback.walk_tb(error.__traceback__))[::-1]
-        if isinstance(error, SyntaxError) and not frames:
-            frames = [{"function": "<module>", "file": str(error.filename), "line": error.lineno or 0}]
-        kept = frames[: _MOST_FRAMES - 16] + frames[_MOST_FRAMES - 16 :][-16:]
         # A backend's errors are RuntimeErrors. The agent needs their words to see that a peer is at fault.
-        message = _message(error) if printed or isinstance(error, RuntimeError) else ""
-        withheld = not (printed and hook_prints)
-        chain.append({"name": _name(type(error)), "message": message, "frames": kept, "withheld": withheld})
-        hides_its_context = error.__cause__ is None and error.__suppress_context__
-        if hides_its_context or isinstance(error, SystemExit):
+        gives_message = printed or isinstance(error, RuntimeError)
+        description: Json = {
+            "name": _type_name(type(error)),
+            "message": _message_of(error) if gives_message else "",
+            "frames": _describe_traceback(error),
+            "withheld": not (printed and hook_prints),
+        }
+        chain.append(description)
+        if _hides_earlier_exceptions(error):
             printed = False
-        error = error.__context__ if error.__cause__ is None else error.__cause__
+        error = _earlier_exception(error)
     return chain
 
 
-def _frames(walk: Iterable[tuple[FrameType, int]]) -> list[Json]:
-    frames: list[Json] = []
-    for frame, line in walk:
-        frames.append({"function": frame.f_code.co_name, "file": frame.f_code.co_filename, "line": line or 0})
+def _hides_earlier_exceptions(error: BaseException) -> bool:
+    is_raised_from_none = error.__cause__ is None and error.__suppress_context__
+    return is_raised_from_none or isinstance(error, SystemExit)
+
+
+def _earlier_exception(error: BaseException) -> BaseException | None:
+    if error.__cause__ is not None:
+        return error.__cause__
+    return error.__context__
+
+
+def _describe_traceback(error: BaseException) -> list[Json]:
+    """Describes the frames from the innermost on, and leaves out the middle of a long traceback."""
+    frames = _describe_frames(traceback.walk_tb(error.__traceback__))
+    frames.reverse()
+    if isinstance(error, SyntaxError) and not frames:
+        return [_describe_frame("<module>", str(error.filename), error.lineno)]
+    del frames[_INNERMOST_FRAMES_KEPT:-_OUTERMOST_FRAMES_KEPT]
     return frames
 
 
-def _name(kind: type) -> str:
-    plain = kind.__module__ in ("builtins", "__main__", "__mp_main__")
-    return kind.__qualname__ if plain else f"{kind.__module__}.{kind.__qualname__}"
+def _describe_frames(walk: Iterable[tuple[FrameType, int]]) -> list[Json]:
+    return [_describe_frame(frame.f_code.co_name, frame.f_code.co_filename, line) for frame, line in walk]
 
 
-def _message(error: BaseException) -> str:
+def _describe_frame(function: str, file: str, line: int | None) -> Json:
+    return {"function": function, "file": file, "line": line or 0}
+
+
+def _type_name(error_type: type) -> str:
+    if error_type.__module__ in _UNNAMED_MODULES:
+        return error_type.__qualname__
+    return f"{error_type.__module__}.{error_type.__qualname__}"
+
+
+def _message_of(error: BaseException) -> str:
+    """Returns the exception's message, without its middle if it is very long."""
     try:
         text = str(error)
     except Exception:
         return "<its __str__ failed>"
-    # In bytes, because four of them must fit into one message to the agent.
-    encoded, half = text.encode(errors="replace"), _LONGEST_MESSAGE // 2
-    if len(encoded) <= _LONGEST_MESSAGE:
+    encoded = text.encode(errors="replace")
+    if len(encoded) <= _LONGEST_MESSAGE_BYTES:
         return text
-    return f"{encoded[:half].decode(errors='ignore')} … {encoded[-half:].decode(errors='ignore')}"
+    half = _LONGEST_MESSAGE_BYTES // 2
+    start = encoded[:half].decode(errors="ignore")
+    end = encoded[-half:].decode(errors="ignore")
+    return f"{start} … {end}"
+
+
+def _replace_file(path: str, descriptions: list[Json]) -> None:
+    """Writes the file whole or not at all. The hooks cannot import the writer in `flightrec.runtime`."""
+    draft = f"{path}.{threading.get_native_id()}"
+    try:
+        with open(draft, "wb") as file:
+            file.write(_encode(descriptions))
+        os.rename(draft, path)
+    except OSError:
+        os.unlink(draft)
+        raise
 
 
 def _encode(value: object) -> bytes:

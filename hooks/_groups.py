@@ -1,6 +1,6 @@
-"""The process groups of this process, and its counters in each.
+"""Keeps track of this process's groups, and of its counters in each.
 
-Nothing here keeps a group or a backend alive: their destructors close the job's connections.
+Nothing here keeps a group or a backend alive, because their destructors close the job's connections.
 """
 
 from __future__ import annotations
@@ -8,128 +8,202 @@ from __future__ import annotations
 import collections
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import _layout as layout
-from ._ring import Ring
+from ._ring import Channel, Ring
+
+_NUMBERED_BACKENDS = ("gloo", "nccl")  # The others raise when they are asked for their sequence number.
+_MOST_ROW_SEARCHES = 8
+
+Runs = tuple[tuple[int, int, int], ...]  # Each is the start, stop and step of a range.
+SeqPairs = list[tuple[int, int]]  # Each is the tap's number for a collective, and then torch's.
+
+
+class Reading(NamedTuple):
+    """What torch's recorder said of a group, in torch's numbers."""
+
+    calls: int  # The calls that the process had made by then, in all groups.
+    enqueued: int
+    completed: int
 
 
 class Group:
     """One backend of one process group."""
 
-    def __init__(self, ring: Ring, text: int, process_group: Any, backend: Any, name: str) -> None:
+    def __init__(self, ring: Ring, text_offset: int, process_group: Any, backend: Any, backend_name: str) -> None:
         self._ring = ring
-        self._text = text
-        self.backend_name = name
-        self.channels: dict[tuple[int, int], tuple[int, memoryview]] = {}
-        self.collectives = self.channel(layout.COLLECTIVE, layout.UNKNOWN)[1]
-        self.owner = weakref.ref(process_group)
-        timeout = getattr(getattr(backend, "options", None), "_timeout", None)
-        self.collectives[layout.C_TIMEOUT_MS] = int(timeout.total_seconds() * 1000) if timeout else 0
-        self.numbered = name in ("gloo", "nccl")  # The others raise when asked for their number.
-        self.words = memoryview(bytearray(8 * (layout.G_NUMBERS + layout.MAX_CALLS))).cast("q")
-        # The rest is for `_completion`.
-        self.row: str | None = str(backend.uid) if name == "nccl" and hasattr(backend, "uid") else None
-        self.searches_left = 8 if name == "gloo" else 0
-        self.last_reading: tuple[int, int, int] | None = None
+        self._text_offset = text_offset
+        self._channels: dict[tuple[int, int], Channel] = {}
+        self.backend_name = backend_name
+        self.numbered = backend_name in _NUMBERED_BACKENDS
 
-    def channel(self, kind: int, peer: int) -> tuple[int, memoryview]:
-        found = self.channels.get((kind, peer))
-        if found is None:
-            found = self.channels.setdefault((kind, peer), self._ring.add_channel(self._text, kind, peer))
-        return found
+        _, collectives = self.channel(layout.COLLECTIVE, layout.UNKNOWN)
+        self.collectives = collectives  # The C_ words of the channel for its collectives.
+        self.owner = weakref.ref(process_group)
+        self.collectives[layout.C_TIMEOUT_MS] = _timeout_ms(backend)
+
+        word_count = layout.G_NUMBERS + layout.MAX_CALLS
+        self.words = memoryview(bytearray(word_count * layout.WORD_BYTES)).cast("q")  # The G_ words.
+
+        # The rest is for _completion.py. `row` is the group's key in torch's recorder.
+        self.row: str | None = None
+        self.searches_left = 0
+        self.last_reading: Reading | None = None
+        if backend_name == "gloo":
+            self.searches_left = _MOST_ROW_SEARCHES
+        elif backend_name == "nccl" and hasattr(backend, "uid"):
+            self.row = str(backend.uid)
+
+    def channel(self, kind: int, peer: int) -> Channel:
+        """Returns the channel for one kind of call and one peer, and adds it to the ring if it is new."""
+        channel = self._channels.get((kind, peer))
+        if channel is None:
+            added = self._ring.add_channel(self._text_offset, kind, peer)
+            channel = self._channels.setdefault((kind, peer), added)  # Another thread may have been faster.
+        return channel
 
     def note_return(self, seq: int, torch_seq: int | None) -> None:
-        """With None the recorder will never report it, so it is complete as soon as the one before it is."""
-        words, last = self.words, self.words[layout.G_RETURNED]
-        if torch_seq is None:
-            torch_seq = words[layout.G_NUMBERS + last % layout.MAX_CALLS] if last else layout.UNKNOWN
-        words[layout.G_NUMBERS + seq % layout.MAX_CALLS] = torch_seq
-        words[layout.G_RETURNED] = max(last, seq)
+        """Notes torch's number for a collective that has returned.
 
-    def returned(self) -> list[tuple[int, int]]:
-        """Our number and torch's, for the latest collectives."""
-        last = self.words[layout.G_RETURNED]
-        numbers = self.words[layout.G_NUMBERS :].tolist()
-        return [(seq, numbers[seq % layout.MAX_CALLS]) for seq in range(max(1, last - layout.MAX_CALLS + 2), last + 1)]
+        None stands for one that the recorder will never report, which is complete as soon as the one before it is.
+        """
+        words = self.words
+        last_seq = words[layout.G_RETURNED]
+        if torch_seq is None:
+            torch_seq = words[layout.G_NUMBERS + last_seq % layout.MAX_CALLS] if last_seq else layout.UNKNOWN
+        words[layout.G_NUMBERS + seq % layout.MAX_CALLS] = torch_seq
+        words[layout.G_RETURNED] = max(last_seq, seq)
+
+    def returned(self) -> SeqPairs:
+        """Returns both numbers of the latest collectives that have returned, oldest first."""
+        last_seq = self.words[layout.G_RETURNED]
+        torch_seqs = self.words[layout.G_NUMBERS :].tolist()
+        # The oldest slot is left out, because the next call may be overwriting it.
+        first_seq = max(1, last_seq - layout.MAX_CALLS + 2)
+        return [(seq, torch_seqs[seq % layout.MAX_CALLS]) for seq in range(first_seq, last_seq + 1)]
 
     def set_closed(self, closed: bool) -> None:
-        for _, words in list(self.channels.values()):
+        for _, words in list(self._channels.values()):
             words[layout.C_CLOSED] = closed
 
 
 class Groups:
+    """All the groups of this process, by the address of the process group and the name of the backend."""
+
     def __init__(self, ring: Ring, c10d: Any, forget: Callable[[], object]) -> None:
-        self._forget = forget
+        """`c10d` is `torch.distributed.distributed_c10d`. `forget` empties the native kernel's own cache of groups."""
         self._ring = ring
         self._c10d = c10d
+        self._forget = forget
         self._generations: collections.Counter[object] = collections.Counter()
         self._known: dict[tuple[int, str], Group] = {}
 
     def created(self, process_group: Any, members: Sequence[int]) -> None:
-        """Registers a group as it is made, so that its generation is equal on members that never use it."""
-        if not members:  # So torch says "the default group".
+        """Registers a group as it is made, so that its generation is equal even on members that never use it."""
+        if not members:  # That is how torch says "the default group".
             members = range(process_group.size())
-            self.become(process_group.rank(), process_group.size())
+            self._ring.set_rank(process_group.rank(), process_group.size())
         for device in process_group._device_types:
             backend = process_group._get_backend(device)
             known = self._known.get((process_group._id(), _name_of(backend)))
             if known is None or known.owner() is not process_group:
                 self._add(process_group, backend, members)
 
-    def named(self, process_group: Any, name: str, members: Sequence[int]) -> None:
-        for device in process_group._device_types[:1]:
-            self._add(process_group, process_group._get_backend(device), members, name)
+    def add_named(self, process_group: Any, name: str, members: Sequence[int]) -> None:
+        """Registers a group that was made without torch.distributed."""
+        devices = process_group._device_types
+        if devices:
+            backend = process_group._get_backend(devices[0])
+            self._add(process_group, backend, members, given_name=name)
 
     def find(self, process_group: Any, backend: Any) -> Group:
+        """Returns the group that a call is on, and registers it if it is new. It runs for every call."""
         group = self._known.get((process_group._id(), _name_of(backend)))
         if group is None:
             return self._add(process_group, backend)
-        if group.owner() is not process_group:
-            # Either a new group at an old address, or one that outlived its Python object.
-            if not (group.numbered and 0 < group.words[layout.G_TORCH_SEQ] == backend._get_sequence_number_for_group()):
-                return self._add(process_group, backend)
-            group.owner = weakref.ref(process_group)
+        if group.owner() is process_group:
+            return group
+        # This is either a new group at an old address, or an old one that has outlived its Python object.
+        if not _continues(group, backend):
+            return self._add(process_group, backend)
+        group.owner = weakref.ref(process_group)
         return group
 
     def sweep(self) -> list[Group]:
-        """Marks the groups that the job has dropped, and returns the rest."""
+        """Marks the groups that the job has dropped as closed, and returns the rest."""
         groups = list(self._known.values())
         for group in groups:
-            if (closed := group.owner() is None) != group.collectives[layout.C_CLOSED]:
-                group.set_closed(closed)
+            is_dropped = group.owner() is None
+            if is_dropped != group.collectives[layout.C_CLOSED]:
+                group.set_closed(is_dropped)
         return [group for group in groups if not group.collectives[layout.C_CLOSED]]
 
-    def _add(self, process_group: Any, backend: Any, ranks: Sequence[int] = (), given: str = "") -> Group:
+    def _add(self, process_group: Any, backend: Any, members: Sequence[int] = (), given_name: str = "") -> Group:
         backend_name = _name_of(backend)
-        name = given or self._c10d._world.pg_names.get(process_group, "")
-        members = runs(ranks if ranks or given else self._members(process_group))
-        generation = self._generations[name, backend_name, members]
-        self._generations[name, backend_name, members] += 1
-        description = getattr(process_group, "group_desc", "") if name and not given else ""
-        text = self._ring.add_text([name, backend_name, generation, members, description], essential=True)
-        group = Group(self._ring, text, process_group, backend, backend_name)
-        if (previous := self._known.get((process_group._id(), backend_name))) is not None:
+        name = given_name
+        description = ""
+        if not given_name:
+            name = self._c10d._world.pg_names.get(process_group, "")
+            if name:
+                description = getattr(process_group, "group_desc", "")
+            if not members:
+                members = self._look_up_members(process_group)
+
+        member_runs = runs(members)
+        identity = (name, backend_name, member_runs)
+        generation = self._generations[identity]
+        self._generations[identity] += 1
+        text_offset = self._ring.add_group_text(name, backend_name, generation, member_runs, description)
+        group = Group(self._ring, text_offset, process_group, backend, backend_name)
+
+        key = (process_group._id(), backend_name)
+        previous = self._known.get(key)
+        if previous is not None:
             previous.set_closed(True)
             self._forget()
-        self._known[process_group._id(), backend_name] = group
+        self._known[key] = group
         return group
 
-    def _members(self, process_group: Any) -> Sequence[int]:
-        """Global ranks in the group's order, or none where torch.distributed does not know the group."""
-        world = self._c10d._world
-        if process_group in world.pg_group_ranks:
-            return list(world.pg_group_ranks[process_group])
-        place = (process_group.rank(), process_group.size())
-        if self._ring.words[layout.H_RANK] == layout.UNKNOWN:
-            self.become(*place)
-        if not world.pg_group_ranks and place == tuple(self._ring.words[layout.H_RANK : layout.H_RANK + 2]):
-            return range(place[1])
+    def _look_up_members(self, process_group: Any) -> Sequence[int]:
+        """Returns the global ranks in the group's order, or none if they cannot be told."""
+        members_by_group = self._c10d._world.pg_group_ranks
+        if process_group in members_by_group:
+            return list(members_by_group[process_group])
+
+        # In a job that does without torch.distributed, the first group stands for the whole job.
+        rank = process_group.rank()
+        size = process_group.size()
+        header = self._ring.words
+        if header[layout.H_RANK] == layout.UNKNOWN:
+            self._ring.set_rank(rank, size)
+        spans_the_job = rank == header[layout.H_RANK] and size == header[layout.H_WORLD_SIZE]
+        if spans_the_job and not members_by_group:
+            return range(size)
         return ()
 
-    def become(self, rank: int, world_size: int) -> None:
-        self._ring.words[layout.H_WORLD_SIZE] = world_size
-        self._ring.words[layout.H_RANK] = rank
+
+def runs(ranks: Sequence[int]) -> Runs:
+    """Returns the ranks, in their order, as few ascending ranges. One greedy pass finds them."""
+    found: list[tuple[int, int, int]] = []
+    for rank in ranks:
+        if found:
+            start, stop, step = found[-1]
+            last = stop - 1
+            has_one_rank = last == start
+            if rank > last and (has_one_rank or rank == last + step):
+                found[-1] = (start, rank + 1, rank - last)
+                continue
+        found.append((rank, rank + 1, 1))
+    return tuple(found)
+
+
+def _continues(group: Group, backend: Any) -> bool:
+    """Returns whether the backend's count stands where the group's last call left it."""
+    if not group.numbered:
+        return False
+    torch_seq = group.words[layout.G_TORCH_SEQ]
+    return torch_seq > 0 and bool(torch_seq == backend._get_sequence_number_for_group())
 
 
 def _name_of(backend: Any) -> str:
@@ -137,14 +211,10 @@ def _name_of(backend: Any) -> str:
     return name.lower()
 
 
-def runs(ranks: Sequence[int]) -> tuple[tuple[int, int, int], ...]:
-    """The ranks, in order, as the arguments of as few ascending ranges as a greedy pass finds."""
-    found: list[tuple[int, int, int]] = []
-    for rank in ranks:
-        if found:
-            start, stop, step = found[-1]
-            if rank >= stop and (stop - start == 1 or rank == stop - 1 + step):
-                found[-1] = (start, rank + 1, rank - stop + 1)
-                continue
-        found.append((rank, rank + 1, 1))
-    return tuple(found)
+def _timeout_ms(backend: Any) -> int:
+    """Returns the backend's own timeout, or 0 if it does not tell."""
+    options = getattr(backend, "options", None)
+    timeout = getattr(options, "_timeout", None)
+    if not timeout:
+        return 0
+    return int(timeout.total_seconds() * 1000)

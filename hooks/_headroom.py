@@ -1,4 +1,4 @@
-"""Room for the tap's own frames when the job is near Python's recursion limit. _headroom.c does the work."""
+"""Gives the tap room for its own frames when the job is near Python's recursion limit. _headroom.c does the work."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ def descend(frames: int = _FRAMES_NEEDED) -> None:
 
 
 def with_headroom(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns a version of the function that may go past the limit, if the compiled module is there."""
     if _signals.native is None:
         return function
     wrapped: Callable[..., Any] = _signals.native.with_headroom(function)

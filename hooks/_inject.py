@@ -1,4 +1,8 @@
-"""Interpreter start-up: arm the crash handler, and wait, at almost no cost, for the job to import torch."""
+"""Installs the hooks as the interpreter starts: it arms the crash handler, and waits for the job to import torch.
+
+Every Python process of the job runs this module and those that it imports, so they avoid slow imports such as
+`typing`, `re`, `json` and `contextlib`. What only a rank needs is imported when it is needed.
+"""
 
 from __future__ import annotations
 
@@ -17,13 +21,13 @@ if TYPE_CHECKING:
 
     Hook = Callable[[ModuleType], None]
 
-_MPI = "mpi4py.MPI"  # Importing it calls MPI_Init.
-_UNTAPPED = ("cupyx.distributed", "horovod.common.basics", "nccl", "paddle.distributed", "tensorflow")
+_MPI_MODULE = "mpi4py.MPI"  # Importing it calls MPI_Init.
 
 first_pid = os.getpid()  # A forked child has another.
 
 
 def install() -> None:
+    """Sets up this process, unless its job has ended."""
     _messages.folder = _arrival.find_folder()
     if not _messages.folder:
         return
@@ -32,62 +36,60 @@ def install() -> None:
     _signals.install()
     _ending.install()
     _launcher.install()
-    _introduce()
-    hooks: dict[str, Hook] = {
-        **dict.fromkeys(_UNTAPPED, _join_as_launched),
-        "ctypes": lambda ctypes: _signals.follow_ctypes(ctypes, lambda: _run(_join_as_launched, ctypes)),
-        "jax._src.distributed": lambda module: _libraries().follow_jax(module),
-        "torchft.manager": lambda module: _libraries().follow_torchft(module),
-        _MPI: _follow_mpi4py,
+    _say_hello()
+    _watch_imports()
+
+
+def _import_hooks() -> dict[str, Hook]:
+    """Returns the function to call for each module, once the job has imported that module."""
+    return {
+        # The tap cannot see the calls of these libraries, but a process that loads one is a rank.
+        "cupyx.distributed": _join_as_launched,
+        "horovod.common.basics": _join_as_launched,
+        "nccl": _join_as_launched,
+        "paddle.distributed": _join_as_launched,
+        "tensorflow": _join_as_launched,
+        # Each of these is followed in a way of its own.
+        "ctypes": _follow_ctypes,
+        "jax._src.distributed": _follow_jax,
+        "torchft.manager": _follow_torchft,
+        _MPI_MODULE: _follow_mpi4py,
         "multiprocessing.process": _ending.follow_multiprocessing,
         "threading": _ending.follow_threading,
         "torch.distributed.elastic.agent.server.local_elastic_agent": _launcher.follow_torchrun,
         "torch.utils.data._utils.signal_handling": _signals.follow_data_loader,
         "torch": _attach_tap,
     }
-    for name in [name for name in hooks if name in sys.modules]:
-        _run(hooks.pop(name), sys.modules[name])
+
+
+def _say_hello() -> None:
+    """Tells the agent which rank this is. A rank may die before it makes a group, and then nothing else says so."""
+    claim = _identity.claim(os.environ, sys.orig_argv)
+    if claim is None:
+        return
+    rank, world_size, presumed = claim
+    hello = _messages.numbers(
+        "hello",
+        started=_messages.started(),
+        parent=os.getppid(),
+        rank=rank,
+        world_size=world_size,
+        presumed=presumed,
+        attempt=_identity.attempt(os.environ),
+    )
+    _messages.send(hello)
+
+
+def _watch_imports() -> None:
+    hooks = _import_hooks()
+    already_imported = [name for name in hooks if name in sys.modules]
+    for name in already_imported:
+        _run_hook(hooks.pop(name), sys.modules[name])
     sys.meta_path.insert(0, _ImportWatcher(hooks))
 
 
-def _introduce() -> None:
-    """A rank may die before it makes a group, and then only this says which rank it was."""
-    if (claim := _identity.claim(os.environ, sys.orig_argv)) is not None:
-        place = dict(zip(("rank", "world_size", "presumed"), claim, strict=True), attempt=_identity.attempt(os.environ))
-        _messages.send(_messages.numbers("hello", started=_messages.started(), parent=os.getppid(), **place))
-
-
-def _attach_tap(torch: ModuleType) -> None:
-    from . import _tap
-
-    if _identity.claim(os.environ, sys.orig_argv):
-        _signals.serve_stacks()
-    try:
-        _tap.attach(torch)
-    except Exception as error:  # A version of torch that lacks what the tap needs.
-        from . import _failure
-
-        _failure.reraise_if_the_jobs(error)
-        _failure.warn(error, f"the tap cannot attach to torch {torch.__version__}, so there are only stacks")
-        _libraries().follow_untapped_torch(torch)
-
-
-def _libraries() -> Any:
-    from . import _libraries  # Most processes never need it.
-
-    return _libraries
-
-
-def _join_as_launched(_: ModuleType) -> None:
-    _libraries().join_as_launched()
-
-
-def _follow_mpi4py(mpi: ModuleType) -> None:
-    _signals.follow_mpi4py(mpi)
-    _join_as_launched(mpi)
-
-
-def _run(hook: Hook, module: ModuleType) -> None:
+def _run_hook(hook: Hook, module: ModuleType) -> None:
+    """Runs a hook, and turns its failure into a warning."""
     try:
         hook(module)
     except Exception as error:
@@ -97,40 +99,109 @@ def _run(hook: Hook, module: ModuleType) -> None:
         _failure.warn(error)
 
 
+def _attach_tap(torch: ModuleType) -> None:
+    from . import _tap
+
+    if _identity.claim(os.environ, sys.orig_argv) is not None:
+        _signals.serve_stacks()
+    try:
+        _tap.attach(torch)
+    except Exception as error:  # This version of torch lacks something that the tap needs.
+        from . import _failure
+
+        _failure.reraise_if_the_jobs(error)
+        _failure.warn(error, f"the tap cannot attach to torch {torch.__version__}, so there are only stacks")
+
+        from . import _libraries
+
+        _libraries.follow_untapped_torch(torch)
+
+
+def _join_as_launched(_: ModuleType) -> None:
+    from . import _libraries
+
+    _libraries.join_as_launched()
+
+
+def _follow_ctypes(ctypes: ModuleType) -> None:
+    _signals.follow_ctypes(ctypes, on_communication=lambda: _run_hook(_join_as_launched, ctypes))
+
+
+def _follow_jax(distributed: ModuleType) -> None:
+    from . import _libraries
+
+    _libraries.follow_jax(distributed)
+
+
+def _follow_torchft(manager: ModuleType) -> None:
+    from . import _libraries
+
+    _libraries.follow_torchft(manager)
+
+
+def _follow_mpi4py(mpi: ModuleType) -> None:
+    _signals.follow_mpi4py(mpi)
+    _join_as_launched(mpi)
+
+
 class _ImportWatcher:
-    """Lets the other finders find a module, and runs its hook once it has loaded."""
+    """A finder that lets the other finders find a module, and runs the module's hook once it has loaded."""
 
     def __init__(self, hooks: dict[str, Hook]) -> None:
         self._hooks = hooks
         self._searching: set[str] = set()
 
     def find_spec(
-        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+        self,
+        name: str,
+        path: Sequence[str] | None = None,
+        target: ModuleType | None = None,
     ) -> ModuleSpec | None:
-        _signals.rearm()  # The import before this one may have loaded a library with a handler.
+        # The import before this one may have loaded a library that installs a signal handler.
+        _signals.rearm()
         if name not in self._hooks or name in self._searching:
             return None
-        self._searching.add(name)  # Another finder may delegate, as this one does.
+
+        # Another finder may delegate as this one does, and the two must not ask each other for ever.
+        self._searching.add(name)
         try:
-            finders = (finder for finder in list(sys.meta_path) if hasattr(finder, "find_spec"))
-            spec = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
+            spec = _ask_all_finders(name, path, target)
         finally:
             self._searching.discard(name)
-        if spec is not None and hasattr(spec.loader, "exec_module") and hasattr(spec.loader, "__dict__"):
-            for step in ("create_module", "exec_module") if name == _MPI else ():
-                around(spec.loader, step, _signals.standing_aside)
-            self._follow(spec.loader)
+
+        if spec is None or not _can_be_patched(spec.loader):
+            return spec
+        if name == _MPI_MODULE:
+            around(spec.loader, "create_module", _signals.call_without_our_handler)
+            around(spec.loader, "exec_module", _signals.call_without_our_handler)
+        self._run_hook_after_loading(spec.loader)
         return spec
 
-    def _follow(self, loader: Any) -> None:
+    def _run_hook_after_loading(self, loader: Any) -> None:
+        # The loaders of built-in and frozen modules are classes, which all such modules share.
         if isinstance(loader, type):
             return
         load = loader.exec_module
 
         def exec_module(module: ModuleType) -> None:
             load(module)
-            if (hook := self._hooks.pop(module.__name__, None)) is not None:
+            hook = self._hooks.pop(module.__name__, None)
+            if hook is not None:
                 vars(loader).pop("exec_module", None)
-                _run(hook, module)
+                _run_hook(hook, module)
 
         loader.exec_module = exec_module
+
+
+def _ask_all_finders(name: str, path: Sequence[str] | None, target: ModuleType | None) -> ModuleSpec | None:
+    for finder in list(sys.meta_path):
+        if not hasattr(finder, "find_spec"):
+            continue
+        spec = finder.find_spec(name, path, target)
+        if spec:
+            return spec
+    return None
+
+
+def _can_be_patched(loader: object) -> bool:
+    return hasattr(loader, "exec_module") and hasattr(loader, "__dict__")

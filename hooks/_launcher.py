@@ -1,4 +1,4 @@
-"""What only a launcher knows: how each child ended, which it ended itself, and which attempt this is."""
+"""Reports what only a launcher knows: how each child ended, which ones it ended itself, and which attempt this is."""
 
 from __future__ import annotations
 
@@ -14,42 +14,59 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-_ENDINGS = (1, 2, 3, 9, 15)  # SIGHUP, SIGINT, SIGQUIT, SIGKILL and SIGTERM.
+_ENDING_SIGNALS = (1, 2, 3, 9, 15)  # SIGHUP, SIGINT, SIGQUIT, SIGKILL and SIGTERM.
 
 
 def install() -> None:
-    """Any process may turn out to be a launcher."""
-    # Bound now, because subprocess reaps in __del__, when this module's globals may be gone.
-    send, numbers, getpid, ended = _messages.send, _messages.numbers, os.getpid, (os.WIFEXITED, os.WIFSIGNALED)
-    finalizing = sys.is_finalizing
+    """Wraps the functions that reap and signal children. Any process may turn out to be a launcher."""
+    # These are bound now, because subprocess reaps in `__del__`, when this module's globals may be gone.
+    send = _messages.send
+    numbers = _messages.numbers
+    getpid = os.getpid
+    has_exited = os.WIFEXITED
+    was_killed = os.WIFSIGNALED
+    is_finalizing = sys.is_finalizing
 
-    def reap(call: Callable[[], tuple[int, int]], *_: Any) -> tuple[int, int]:
-        result = pid, status = call()
-        if pid > 0 and status and not finalizing() and (ended[0](status) or ended[1](status)):
+    def wait_and_report(wait: Callable[[], tuple[int, int]], *_: Any) -> tuple[int, int]:
+        result = wait()
+        pid, status = result
+        if pid <= 0 or status == 0 or is_finalizing():
+            return result
+        if has_exited(status) or was_killed(status):
             send(numbers("reaped", pid=pid, status=status))
         return result
 
-    def kill(call: Callable[[], None], *args: Any) -> None:
-        valid = len(args) == 2 and isinstance(args[0], int) and isinstance(args[1], int)
-        if valid and not finalizing() and args[1] in _ENDINGS and args[0] != getpid():
-            send(numbers("signalled", target=abs(args[0]), signal=int(args[1])))  # First, to come before the death.
-        call()
+    def report_and_kill(kill: Callable[[], None], *args: Any) -> None:
+        # The report goes first, so that it reaches the agent before the death does.
+        if len(args) == 2 and not is_finalizing():
+            target, signal = args
+            are_numbers = isinstance(target, int) and isinstance(signal, int)
+            if are_numbers and signal in _ENDING_SIGNALS and target != getpid():
+                send(numbers("signalled", target=abs(target), signal=int(signal)))
+        kill()
 
-    for name, hook in (("wait", reap), ("waitpid", reap), ("kill", kill), ("killpg", kill)):
-        around(os, name, hook)
+    around(os, "wait", wait_and_report)
+    around(os, "waitpid", wait_and_report)
+    around(os, "kill", report_and_kill)
+    around(os, "killpg", report_and_kill)
 
 
 def follow_torchrun(module: ModuleType) -> None:
-    """Its own restart count differs between nodes: one that restarts because another did does not count that."""
+    """Gives the workers an attempt number that is equal on all nodes.
 
-    def start_workers(call: Callable[[], Any], *args: Any) -> Any:
+    torchrun's own restart count is not, because a node that restarts on account of another does not count that.
+    """
+    launches = 0
+
+    def number_and_start(start_workers: Callable[[], Any], *args: Any) -> Any:
+        nonlocal launches
         try:
-            attempt = int(args[1].spec.rdzv_handler._state_holder.state.round)
+            worker_group = args[1]
+            attempt = int(worker_group.spec.rdzv_handler._state_holder.state.round)
         except Exception:  # A static rendezvous has no rounds, and there every node launches equally often.
-            attempt = len(launches)
-        launches.append(None)
+            attempt = launches
+        launches += 1
         os.environ[_names.ATTEMPT_VARIABLE] = str(attempt)
-        return call()
+        return start_workers()
 
-    launches: list[None] = []
-    around(module.LocalElasticAgent, "_start_workers", start_workers)
+    around(module.LocalElasticAgent, "_start_workers", number_and_start)

@@ -1,11 +1,11 @@
-"""Ranks that torch.distributed does not know, or numbers alike: JAX's, MPI's, and torchft's replicas."""
+"""Finds the ranks that torch.distributed does not know (JAX's, MPI's), or numbers alike (torchft's replicas)."""
 
 from __future__ import annotations
 
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -13,60 +13,94 @@ from . import _failure, _identity, _presence
 from . import _layout as layout
 from ._patch import around
 
-_MOST_RANKS = 1 << 20
+_MOST_RANKS_ACROSS_REPLICAS = 1 << 20
+_LONGEST_REPLICA_NAME = 100
 
 
 def join_as_launched() -> None:
-    """The process has loaded a library that communicates, so it is the rank that its launcher says."""
+    """Makes this process the rank that its launcher says it is, since it has loaded a library that communicates."""
     claim = _identity.claim(os.environ, sys.orig_argv)
-    if claim is not None and claim[1] > 1:
-        _presence.join(claim[0], claim[1])
+    if claim is None:
+        return
+    rank, world_size, _ = claim
+    if world_size > 1:
+        _presence.join(rank, world_size)
 
 
 def follow_untapped_torch(torch: Any) -> None:
+    """Learns the rank from a version of torch that the tap cannot attach to."""
     dist = torch.distributed
-    _after(dist, "init_process_group", lambda *_: _presence.join(dist.get_rank(), dist.get_world_size()))
+
+    def on_initialized(*_: Any) -> None:
+        _presence.join(dist.get_rank(), dist.get_world_size())
+
+    _run_after(dist, "init_process_group", on_initialized)
 
 
 def follow_jax(distributed: ModuleType) -> None:
-    def initialized(state: Any, *_: Any) -> None:
+    def on_initialized(state: Any, *_: Any) -> None:
         if state.num_processes > 1:
             _presence.join(state.process_id, state.num_processes)
 
-    _after(distributed.State, "initialize", initialized)
+    _run_after(distributed.State, "initialize", on_initialized)
 
 
 def follow_torchft(manager: ModuleType) -> None:
-    """Replica N's ranks are numbered from N times its size, as torchft numbers them in torch's recorder."""
+    replica = _TorchftReplica()
+    _run_after(manager.Manager, "__init__", replica.on_manager_made)
+    process_group = sys.modules["torchft.process_group"]
+    _run_after(process_group.ProcessGroupWrapper, "configure", replica.on_group_configured)
 
-    def made(manager: Any, *_: Any) -> None:
-        name, size = manager._logger._replica_id.partition(":")[0], manager._group_world_size
+
+class _TorchftReplica:
+    """Numbers the ranks of replica N from N times its size, as torchft does in torch's recorder."""
+
+    def __init__(self) -> None:
+        self._is_numbered_by_name = True
+
+    def on_manager_made(self, manager: Any, *_: Any) -> None:
+        name = manager._logger._replica_id.split(":")[0]
+        size = manager._group_world_size
         _presence.join(manager._group_rank, size)
-        ring, digits = _presence.own().ring, re.search(r"\d+$", name)
-        if digits and manager._replica_id and int(digits[0]) * size < _MOST_RANKS:
-            ring.words[layout.H_FIRST_RANK] = int(digits[0]) * size
-        ring.words[layout.H_REPLICA] = ring.add_text(name[:100], essential=True)
+        ring = _presence.own().ring
+        number = re.search(r"\d+$", name)
+        if number and manager._replica_id:
+            first_rank = int(number.group()) * size
+            if first_rank < _MOST_RANKS_ACROSS_REPLICAS:
+                ring.words[layout.H_FIRST_RANK] = first_rank
+        ring.words[layout.H_REPLICA] = ring.add_text(name[:_LONGEST_REPLICA_NAME], essential=True)
 
-    def configured(wrapper: Any, *_: Any) -> None:
+    def on_group_configured(self, wrapper: Any, *_: Any) -> None:
+        """Names the group that a quorum has formed across the replicas."""
         from . import _tap
 
-        if getattr(wrapper._pg, "_pg", None) is not None:  # It wraps another wrapper, which has been here.
-            return
-        words, members = _presence.own().ring.words, wrapper._global_ranks or ()
-        own = words[layout.H_FIRST_RANK] + wrapper._group_rank
-        if words[layout.H_FIRST_RANK] == layout.UNKNOWN:  # Its name has no number, so its first place stands in.
-            words[layout.H_FIRST_RANK] = wrapper._rank * wrapper._group_world_size
-            unnumbered.append(None)
-        sound = own in members and len(set(members)) == len(members) and 0 <= min(members) <= max(members) < _MOST_RANKS
-        name = f"{layout.ACROSS_REPLICAS}{wrapper._quorum_id}"
-        _tap.name_group(wrapper._pg, name, members if sound and not unnumbered else ())
+        wraps_another_wrapper = getattr(wrapper._pg, "_pg", None) is not None
+        if wraps_another_wrapper:
+            return  # The inner one has been here already.
 
-    unnumbered: list[None] = []
-    _after(manager.Manager, "__init__", made)
-    _after(sys.modules["torchft.process_group"].ProcessGroupWrapper, "configure", configured)
+        header = _presence.own().ring.words
+        members = wrapper._global_ranks or ()
+        own_rank = header[layout.H_FIRST_RANK] + wrapper._group_rank
+        if header[layout.H_FIRST_RANK] == layout.UNKNOWN:
+            # The replica's name has no number, so its place in its first quorum stands in.
+            header[layout.H_FIRST_RANK] = wrapper._rank * wrapper._group_world_size
+            self._is_numbered_by_name = False
+        if not (self._is_numbered_by_name and _are_plausible(members, own_rank)):
+            members = ()
+        _tap.name_group(wrapper._pg, f"{layout.ACROSS_REPLICAS}{wrapper._quorum_id}", members)
 
 
-def _after(owner: Any, name: str, hook: Callable[..., None]) -> None:
+def _are_plausible(members: Sequence[int], own_rank: int) -> bool:
+    if own_rank not in members:
+        return False
+    if len(set(members)) != len(members):
+        return False
+    return min(members) >= 0 and max(members) < _MOST_RANKS_ACROSS_REPLICAS
+
+
+def _run_after(owner: Any, name: str, hook: Callable[..., None]) -> None:
+    """Calls the hook, with the same positional arguments, whenever `owner.name` has returned."""
+
     def call_then_hook(call: Callable[[], Any], *args: Any) -> Any:
         result = call()
         try:

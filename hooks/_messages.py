@@ -1,4 +1,4 @@
-"""Telling the agent something. If it is not there to hear, nothing happens."""
+"""Sends messages to the agent, and names this process's files. If the agent is not there, nothing happens."""
 
 from __future__ import annotations
 
@@ -6,44 +6,56 @@ import os
 
 from . import _names
 
-# Found once, at start-up: a job may clear its environment.
+_START_TIME_FIELD = 19  # In /proc/PID/stat, counted from the field after the command's name.
+
+# These two are found once, at start-up, because a job may clear its environment.
 folder = ""
 hold_s = float(os.environ.get(_names.HOLD_VARIABLE, "0"))
-_started: dict[int, int] = {}
+
+_started_by_pid: dict[int, int] = {}
 
 
 def started() -> int:
-    if os.getpid() not in _started:  # Read once, or it would count as the job's own I/O.
+    """Returns when this process started, in clock ticks since boot."""
+    pid = os.getpid()
+    # It is read only once, because each read counts as the job's own I/O.
+    if pid not in _started_by_pid:
         with open("/proc/self/stat", "rb") as stat:
-            _started[os.getpid()] = int(stat.read().rpartition(b")")[2].split()[19])
-    return _started[os.getpid()]
+            _, _, after_name = stat.read().rpartition(b")")
+        _started_by_pid[pid] = int(after_name.split()[_START_TIME_FIELD])
+    return _started_by_pid[pid]
 
 
 def own_file(suffix: str) -> str:
+    """Returns the path of one of this process's files in the runtime folder."""
     return os.path.join(folder, f"{os.getpid()}-{started()}{suffix}")
 
 
 def send(message: bytes, *, runtime: str = "") -> None:
+    """Sends one message without waiting. `runtime` is the folder, for a caller that is not one of the hooks."""
     import _socket  # `socket` would add milliseconds to every start.
 
     try:
-        link = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
+        connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
     except OSError:
         return
     try:
-        link.setblocking(False)
-        link.connect(os.path.join(runtime or folder, _names.AGENT_SOCKET))
-        link.send(message, _socket.MSG_NOSIGNAL)
+        connection.setblocking(False)
+        connection.connect(os.path.join(runtime or folder, _names.AGENT_SOCKET))
+        connection.send(message, _socket.MSG_NOSIGNAL)
     except OSError as error:
         from . import _failure
 
-        _failure.reraise_if_the_jobs(error)  # A handler's TimeoutError is an OSError too.
+        # A TimeoutError from one of the job's signal handlers is an OSError too.
+        _failure.reraise_if_the_jobs(error)
     finally:
-        link.close()
+        connection.close()
 
 
 def numbers(kind: str, **fields: int) -> bytes:
-    """A message of whole numbers. By hand, because `json` too is slow to import."""
-    return (
-        "{" + ",".join([f'"type":"{kind}"', *(f'"{name}":{value:d}' for name, value in fields.items())]) + "}"
-    ).encode()
+    """Returns a JSON message whose fields are whole numbers. It is made by hand, because `json` is slow to import."""
+    members = [f'"type":"{kind}"']
+    for name, value in fields.items():
+        members.append(f'"{name}":{value:d}')
+    text = "{" + ",".join(members) + "}"
+    return text.encode()

@@ -1,40 +1,47 @@
-"""What the wrapper, the hooks and the agent call the things that they share."""
+"""The names of the variables, threads and files that the wrapper, the hooks and the agent share."""
 
-RUNTIME_VARIABLE = "_FLIGHTREC_RUNTIME"  # On the wrapper's node.
-HOLD_VARIABLE = "_FLIGHTREC_HOLD"
+# Environment variables.
+RUNTIME_VARIABLE = "_FLIGHTREC_RUNTIME"  # The runtime folder on the wrapper's node.
+HOLD_VARIABLE = "_FLIGHTREC_HOLD"  # For how many seconds a dying process waits for its capture.
 ATTEMPT_VARIABLE = "_FLIGHTREC_ATTEMPT"
 OUTER_RANK_VARIABLE = "_FLIGHTREC_OUTER_RANK"  # RANK and WORLD_SIZE, as the wrapper had them.
-TAP_VARIABLE = "FLIGHTREC_TAP"  # `python` keeps the native kernel out.
-TRIAL_VARIABLE = "_FLIGHTREC_TRIAL"  # A build of it that is being tested.
-# For a process that a scheduler starts on another node, and that must bring up an agent there.
+TAP_VARIABLE = "FLIGHTREC_TAP"  # The value `python` keeps the native kernel out.
+TRIAL_VARIABLE = "_FLIGHTREC_TRIAL"  # The path of a build of the native kernel that is being tested.
+
+# A process that a scheduler starts on another node needs these to bring up an agent there.
 NODE_VARIABLE = "_FLIGHTREC_NODE"
 JOB_VARIABLE = "_FLIGHTREC_JOB"
 PYTHON_VARIABLE = "_FLIGHTREC_PYTHON"
 PYTHONPATH_VARIABLE = "_FLIGHTREC_PYTHONPATH"
 
+# The two threads that the hooks add to a rank.
 THREAD_NAME = "flightrec"
-STACKS_THREAD_NAME = "flightrec-stack"  # As in _stacks.c.
+STACKS_THREAD_NAME = "flightrec-stack"  # _stacks.c has this name too.
 
-# In the runtime folder. A process's own files are PID-STARTED and a suffix.
+# The runtime folder, and the files that it holds once.
 RUNTIME_PREFIX = "flightrec-"
 AGENT_SOCKET = "agent.sock"
 AGENT_PID = "agent.pid"
 KEEPER_PID = "keeper.pid"
-REACHED = "reached"  # The hooks have run in some process.
+REACHED = "reached"  # It shows that the hooks have run in some process.
+
+# A process's own files are named PID-STARTED and one of these suffixes.
 RING = ".ring"
 RAISING = ".raising"
 DEAD_THREADS = ".dead-threads"
 TRACER_NAMED = ".tracer-named"
 FAULTHANDLER_DUMP = ".dump"
-# The job's members, which keep the folder open while they live. flightrec/runtime/folder.py reads them.
+
+# These suffixes mark the job's members, which keep the folder open while they live.
 WRAPPER = ".wrapper"
 ROOT = ".root"  # A wrapper's command.
-TASK = ".task"  # A process that a scheduler started, with no wrapper above it.
-# As in _stacks.c, after the pid alone.
+TASK = ".task"  # A process that a scheduler has started, with no wrapper above it.
+
+# These suffixes follow the pid alone. _stacks.c has them too.
 STACKS_WANTED = ".ask"
 STACKS = ".stacks"
 NCCL_STATE_WANTED = ".nccl-ask"
 NCCL_STATE = ".nccl"
 
-# `struct report` in _crash.c. Every other message to the agent's socket is a JSON object.
+# The format of `struct report` in _agent.h. Every other message to the agent's socket is a JSON object.
 SIGNAL_REPORT = "=8iQ"

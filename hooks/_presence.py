@@ -1,4 +1,4 @@
-"""What makes a process a rank, whatever library it uses: its ring, and the thread that keeps time in it."""
+"""Makes a process a rank, whatever library it uses: it gets a ring, and a thread that keeps time in that ring."""
 
 from __future__ import annotations
 
@@ -14,60 +14,73 @@ from . import _layout as layout
 from ._ring import Ring
 
 _TICK_S = 0.25
+_FAULT_SIGNALS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT}
 
-_sleep = time.sleep  # Bound now: gevent and test doubles replace it.
-_of_pid: dict[int, Presence] = {}
+_sleep = time.sleep  # It is bound now, because gevent and test doubles replace it.
+_presence_by_pid: dict[int, Presence] = {}  # The key is the pid, so that a forked child never writes its parent's ring.
 
 
 def own() -> Presence:
-    """Made on first use. A forked child never writes its parent's."""
-    if os.getpid() not in _of_pid:
-        _of_pid[os.getpid()] = Presence()
-    return _of_pid[os.getpid()]
+    """Returns this process's presence, and makes it on first use."""
+    pid = os.getpid()
+    if pid not in _presence_by_pid:
+        _presence_by_pid[pid] = Presence()
+    return _presence_by_pid[pid]
 
 
 def exists() -> bool:
-    return os.getpid() in _of_pid
+    return os.getpid() in _presence_by_pid
 
 
 def join(rank: int, world_size: int) -> None:
-    """For a library that the tap cannot see. torch.distributed has the last word on a rank's number."""
-    words = own().ring.words
-    if words[layout.H_RANK] == layout.UNKNOWN:
-        words[layout.H_WORLD_SIZE], words[layout.H_RANK] = world_size, rank
+    """Makes this process a rank of a library that the tap cannot see. A number from torch.distributed stands."""
+    ring = own().ring
+    if ring.words[layout.H_RANK] == layout.UNKNOWN:
+        ring.set_rank(rank, world_size)
 
 
 class Presence:
+    """A rank's ring and the hooks' thread."""
+
     def __init__(self) -> None:
         self.ring = Ring(_messages.folder)
-        self.on_tick: Callable[[], None] | None = None
+        self.on_tick: Callable[[], None] | None = None  # The tap sets this once it records.
         _ending.listeners.append(self._mark_exiting)
         _signals.serve_stacks()
-        _start_deaf_thread(self._keep_time)
+        _start_hidden_thread(self._keep_time)
 
     def _mark_exiting(self) -> None:
         self.ring.words[layout.H_EXITING] = 1
 
     def _keep_time(self) -> None:
-        header = self.ring.words
-        with contextlib.suppress(OSError), open("/proc/thread-self/comm", "w") as name:
-            name.write(_names.THREAD_NAME)
+        _name_this_thread()
         with contextlib.suppress(Exception):
             while True:
-                header[layout.H_TICK_NS] = time.monotonic_ns()
-                _signals.rearm()
-                if self.on_tick is not None and not header[layout.H_OFF]:
-                    self.on_tick()
-                elif not header[layout.H_EXITING] and _signals.main_thread_has_run():
-                    header[layout.H_RAN_NS] = time.monotonic_ns()
+                self._tick()
                 _sleep(_TICK_S)
 
+    def _tick(self) -> None:
+        header = self.ring.words
+        header[layout.H_TICK_NS] = time.monotonic_ns()
+        _signals.rearm()
+        if self.on_tick is not None and not header[layout.H_OFF]:
+            self.on_tick()
+            return
+        # With no counters, the only sign of progress is that the main thread runs Python.
+        if not header[layout.H_EXITING] and _signals.main_thread_has_run():
+            header[layout.H_RAN_NS] = time.monotonic_ns()
 
-def _start_deaf_thread(function: Callable[[], None]) -> None:
-    """A thread that `threading` does not list or join, and that no signal of the job's is delivered to."""
-    faults = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT}
-    previous = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - faults)
+
+def _name_this_thread() -> None:
+    with contextlib.suppress(OSError), open("/proc/thread-self/comm", "w") as name:
+        name.write(_names.THREAD_NAME)
+
+
+def _start_hidden_thread(function: Callable[[], None]) -> None:
+    """Starts a thread that `threading` does not list or join, and that gets none of the job's signals."""
+    # A new thread inherits the mask of the one that starts it.
+    previous_mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - _FAULT_SIGNALS)
     try:
         _thread.start_new_thread(function, ())
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, previous)
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous_mask)

@@ -13,10 +13,11 @@ import time
 
 from . import _messages, _names, _signals
 
-_SCOPE = "/proc/sys/kernel/yama/ptrace_scope"
+_SCOPE_FILE = "/proc/sys/kernel/yama/ptrace_scope"
 _ONLY_ANCESTORS = b"1"
 _PR_SET_PTRACER = 0x59616D61
 _AGENT_STARTS_WITHIN_S = 2.0
+_POLL_INTERVAL_S = 0.002
 
 
 def install() -> None:
@@ -31,7 +32,7 @@ def install() -> None:
 
 def _yama_needs_a_name() -> bool:
     try:
-        with open(_SCOPE, "rb") as scope:
+        with open(_SCOPE_FILE, "rb") as scope:
             return scope.read().strip() == _ONLY_ANCESTORS
     except OSError:
         return False
@@ -50,19 +51,20 @@ def _name_the_tracer() -> None:
 
 
 def _wait_for_tracer() -> int | None:
-    """The job may start a moment before the agent does, and there is no later chance."""
+    """Returns the pid to name. The job may start a moment before the agent does, and there is no later chance."""
+    agent_socket = os.path.join(_messages.folder, _names.AGENT_SOCKET)
     while True:
         tracer = _find_tracer()
         if tracer is not None:
             return tracer
-        folder_made_at = os.stat(os.path.join(_messages.folder, _names.AGENT_SOCKET)).st_mtime
+        folder_made_at = os.stat(agent_socket).st_mtime
         if abs(time.time() - folder_made_at) > _AGENT_STARTS_WITHIN_S:
             return None
-        time.sleep(0.002)
+        time.sleep(_POLL_INTERVAL_S)
 
 
 def _find_tracer() -> int | None:
-    """Yama also admits the descendants of the tracer, so a keeper stands for every agent that it starts."""
+    """Returns the keeper's pid, or else the agent's. Yama admits a tracer's descendants, such as a keeper's agents."""
     for name in (_names.KEEPER_PID, _names.AGENT_PID):
         try:
             with open(os.path.join(_messages.folder, name), "rb") as file:
@@ -83,4 +85,5 @@ def _set_ptracer(pid: int) -> None:
     except ImportError:
         return
     unused = ctypes.c_ulong(0)
-    ctypes.CDLL(None).prctl(_PR_SET_PTRACER, ctypes.c_ulong(pid), unused, unused, unused)
+    libc = ctypes.CDLL(None)
+    libc.prctl(_PR_SET_PTRACER, ctypes.c_ulong(pid), unused, unused, unused)

@@ -1,4 +1,8 @@
-"""One process's recording: what the tap calls before and after each op."""
+"""Records one process's calls. The Python kernel calls `enter` before each op, and `leave` after it.
+
+Those two run for every collective of the job, so they stay in one piece: a helper would cost a call each time.
+native/recorded_call.hpp does the same in C++.
+"""
 
 from __future__ import annotations
 
@@ -16,123 +20,184 @@ from ._callsites import CallSites
 from ._completion import Completion
 from ._groups import Group, Groups
 from ._ops import Arguments, Op
+from ._ring import Ring
 from ._setup import SetUp
 
-_REARM_NS = 1_000_000
+_REARM_INTERVAL_NS = 1_000_000
+_LARGEST_BATCH_NUMBER = 0x7FFFFFFF
 
-# What `enter` hands to `leave`: group, backend, the channel's words, our number, stamp, and whether
-# the call may change the recorders' maps.
-Entry = tuple[Group, Any, memoryview, int, int, bool]
+# This is what `enter` hands to `leave`. It is a plain tuple, because making an object would cost a call.
+Entry = tuple[
+    Group,
+    Any,  # The backend.
+    memoryview,  # The channel's words.
+    int,  # The tap's number for the call.
+    int,  # The call's stamp.
+    bool,  # Whether the call is a hazard: it may change the maps inside torch's recorders.
+]
 
 
 class Recorder:
-    def __init__(self, torch: Any, hazards: list[None], fail: Callable[[Exception], None], kernel: Any) -> None:
-        """`kernel` is the native one's module, if that is in use."""
+    """The tap's state in one rank."""
+
+    def __init__(self, torch: Any, hazards: list[None], fail: Callable[[Exception], None], native_kernel: Any) -> None:
+        """`native_kernel` is that kernel's module, or None if the Python kernel serves."""
         presence = _presence.own()
+        bindings = torch._C._distributed_c10d
+        forget = _do_nothing if native_kernel is None else native_kernel.forget
+
         self.ring = presence.ring
-        self._fail = fail
-        self._native = torch._C._distributed_c10d
-        self._no_overrides = torch._C.DisableTorchFunction  # A subclass or mode of the job's must not see our reads.
-        self.unbox = self._native.ProcessGroup.unbox
-        forget = int if kernel is None else kernel.forget
-        self.sites = CallSites(self.ring, forget)
-        self._completion = Completion(self.ring, self._native, hazards)
-        self._set_up = SetUp(self.ring)
-        self._names: dict[str, int] = {}
-        self._batches = 0
-        self._armed_at = 0
-        self._thread = _thread._local()
+        self.unbox = bindings.ProcessGroup.unbox
+        self.call_sites = CallSites(self.ring, forget)
         self.groups = Groups(self.ring, torch.distributed.distributed_c10d, forget)
-        chosen = os.environ.get(_names.TAP_VARIABLE) == "python"
-        self.ring.words[layout.H_TAPPED] = layout.PYTHON_KERNEL_BY_CHOICE if chosen else layout.PYTHON_KERNEL
-        if kernel is not None:
-            self.ring.claim, self.ring.words[layout.H_TAPPED] = kernel.claim, layout.NATIVE_KERNEL
+        self._completion = Completion(self.ring, bindings, hazards)
+        self._set_up = SetUp(self.ring)
+        self._fail = fail
+        # The job's tensor subclasses and modes must not see what is read here.
+        self._without_overrides = torch._C.DisableTorchFunction
+        self._op_name_offsets: dict[str, int] = {}
+        self._last_batch = 0
+        self._rearmed_at_ns = 0
+        self._per_thread = _thread._local()
+
+        _hand_ring_to_kernel(self.ring, native_kernel)
         presence.on_tick = self._tick
         _signals.serve_nccl(hazards)
 
-    def turn_off(self) -> None:
-        self.ring.words[layout.H_OFF] = 1
-
-    def kind_of(self, tensor: Any) -> tuple[Any, str]:
-        with self._no_overrides():
-            return tensor.device, str(tensor.dtype).removeprefix("torch.")
-
-    def group_of(self, process_group: Any, device: Any) -> tuple[Group | None, Any]:
-        """And its backend."""
-        backend = _backend_of(process_group, device)
-        return None if backend is None else self.groups.find(process_group, backend), backend
-
-    def enter(self, op: Op, boxed: Any, args: Arguments, caller: FrameType | None) -> Entry | None:
-        with self._no_overrides():
-            device, operands = op.operands(args)
-        group, backend = self.group_of(self.unbox(boxed), device)
+    def enter(self, op: Op, boxed_group: Any, args: Arguments, caller: FrameType | None) -> Entry | None:
+        """Records a call that is about to be issued. Returns None if it will reach no peer."""
+        with self._without_overrides():
+            device, operands = op.device_and_operands(args)
+        group, backend = self.group_and_backend(self.unbox(boxed_group), device)
         if group is None:
             return None
-        index, words = group.channel(op.kind, op.peer(args))
-        name, batch = self.name(op.name), group.words[layout.G_BATCH]
-        details = (self.sites.intern(caller), self._tid(), op.root(args), op.tag(args), batch)
-        asynchronous, now = op.asynchronous(args), time.monotonic_ns()
-        if now - self._armed_at > _REARM_NS:
-            self._armed_at = now
+
+        channel_index, channel_words = group.channel(op.kind, op.peer(args))
+        op_offset = self.intern_op_name(op.name)
+        batch = group.words[layout.G_BATCH]
+        stack_offset = self.call_sites.intern(caller)
+        thread_id = self._thread_id()
+        root = op.root(args)
+        tag = op.tag(args)
+        asynchronous = op.is_asynchronous(args)
+        now_ns = time.monotonic_ns()
+        if now_ns - self._rearmed_at_ns > _REARM_INTERVAL_NS:
+            self._rearmed_at_ns = now_ns
             _signals.rearm()
-        seq = words[layout.C_ENTERED] + 1
-        words[layout.C_ENTERED] = seq
+
+        seq = channel_words[layout.C_ENTERED] + 1
+        channel_words[layout.C_ENTERED] = seq
         try:
-            stamp = self.ring.add_call(seq, now, index, name, *details, asynchronous, operands)
-        except BaseException:  # A signal handler raised, so the op will not be issued.
-            words[layout.C_ENTERED] = seq - 1
+            stamp = self.ring.add_call(
+                seq,
+                now_ns,
+                channel_index,
+                op_offset,
+                stack_offset,
+                thread_id,
+                root,
+                tag,
+                batch,
+                asynchronous,
+                operands,
+            )
+        except BaseException:  # One of the job's signal handlers has raised, so the op will not be issued.
+            channel_words[layout.C_ENTERED] = seq - 1
             raise
-        if group.backend_name == "nccl" and (batch or op.kind != layout.COLLECTIVE):
+
+        is_nccl = group.backend_name == "nccl"
+        is_collective = op.kind == layout.COLLECTIVE
+        if is_nccl and (batch or not is_collective):
             group.words[layout.G_MIXED] = 1
-        adds_row = op.kind == layout.COLLECTIVE and not op.blocks and not group.words[layout.G_SETTLED]
-        connects = group.backend_name == "nccl" and seq == 1
-        return group, backend, words, seq, stamp, adds_row or connects
+        may_add_a_row = is_collective and not op.blocks and not group.words[layout.G_SETTLED]
+        may_connect = is_nccl and seq == 1
+        return group, backend, channel_words, seq, stamp, may_add_a_row or may_connect
 
     def leave(self, op: Op, entry: Entry, *, raised: bool) -> None:
-        group, backend, words, seq, stamp, hazard = entry
+        """Records that a call has returned or raised."""
+        group, backend, channel_words, seq, stamp, is_hazard = entry
         torch_seq = backend._get_sequence_number_for_group() if group.numbered else layout.UNKNOWN
-        if raised and torch_seq in (group.words[layout.G_TORCH_SEQ], layout.UNKNOWN) and words[layout.C_ENTERED] == seq:
-            # No peer will ever see this call, so counting it would put them all behind for good.
-            words[layout.C_ENTERED] = seq - 1
-            self.ring.end_call(stamp, layout.REFUSED, torch_seq)
-            return
+
+        status = layout.RETURNED
+        if raised:
+            status = layout.RAISED
+            backend_took_it = torch_seq not in (group.words[layout.G_TORCH_SEQ], layout.UNKNOWN)
+            is_the_latest = channel_words[layout.C_ENTERED] == seq
+            if is_the_latest and not backend_took_it:
+                # No peer will ever see this call, so counting it would put them all behind for good.
+                channel_words[layout.C_ENTERED] = seq - 1
+                self.ring.end_call(stamp, layout.REFUSED, torch_seq)
+                return
+
         group.words[layout.G_TORCH_SEQ] = torch_seq
-        self.ring.end_call(stamp, layout.RAISED if raised else layout.RETURNED, torch_seq)
-        if op.kind == layout.COLLECTIVE:
-            group.note_return(seq, None if op.blocks else torch_seq)
-            if hazard and not op.blocks:
-                self.settle(group)
+        self.ring.end_call(stamp, status, torch_seq)
+        if op.kind != layout.COLLECTIVE:
+            return
+        if op.blocks:
+            group.note_return(seq, None)
+            return
+        group.note_return(seq, torch_seq)
+        if is_hazard:
+            self.settle(group)
 
     def settle(self, group: Group) -> None:
-        """The backend has taken one of the group's first collectives."""
+        """Looks for the group's row in torch's recorder, once the backend has taken one of its first collectives."""
         if group.searches_left:
             self._completion.link(group)
         group.words[layout.G_SETTLED] = not group.searches_left
 
-    def begin_set_up(self, op: str, name: str, members: Sequence[int], caller: FrameType | None) -> None:
-        self._set_up.enter(self.name(op), name, members, self.sites.intern(caller), self._tid())
+    def group_and_backend(self, process_group: Any, device: Any) -> tuple[Group | None, Any]:
+        """Returns what will carry a call on this device, or two Nones if nothing will be communicated."""
+        backend = _backend_of(process_group, device)
+        if backend is None:
+            return None, None
+        return self.groups.find(process_group, backend), backend
+
+    def device_and_dtype(self, tensor: Any) -> tuple[Any, str]:
+        with self._without_overrides():
+            return tensor.device, str(tensor.dtype).removeprefix("torch.")
+
+    def intern_op_name(self, name: str) -> int:
+        """Returns the offset of an op's name in the ring's text."""
+        if name not in self._op_name_offsets:
+            self._op_name_offsets[name] = self.ring.add_text(name, essential=True)
+        return self._op_name_offsets[name]
+
+    def begin_set_up(self, op_name: str, group_name: str, members: Sequence[int], caller: FrameType | None) -> None:
+        """Records that this thread starts to make a group."""
+        self._set_up.enter(
+            op_offset=self.intern_op_name(op_name),
+            group_name=group_name,
+            members=members,
+            stack_offset=self.call_sites.intern(caller),
+            thread_id=self._thread_id(),
+        )
 
     def end_set_up(self, *, raised: bool) -> None:
-        self._set_up.leave(self._tid(), raised=raised)
+        self._set_up.leave(self._thread_id(), raised=raised)
 
     def mark_batch(self, process_group: Any, device: Any, *, begun: bool) -> None:
-        if (group := self.group_of(process_group, device)[0]) is not None:
-            self._batches = self._batches % 0x7FFFFFFF + 1
-            group.words[layout.G_BATCH] = self._batches if begun else 0
+        """Notes the start or the end of a coalesced batch. The calls in between get the batch's number."""
+        group, _ = self.group_and_backend(process_group, device)
+        if group is None:
+            return
+        self._last_batch = self._last_batch % _LARGEST_BATCH_NUMBER + 1
+        group.words[layout.G_BATCH] = self._last_batch if begun else 0
 
-    def name(self, name: str) -> int:
-        if name not in self._names:
-            self._names[name] = self.ring.add_text(name, essential=True)
-        return self._names[name]
+    def turn_off(self) -> None:
+        self.ring.words[layout.H_OFF] = 1
 
-    def _tid(self) -> int:
+    def _thread_id(self) -> int:
+        """Returns the kernel's id for this thread. It is kept, because asking is a system call."""
         try:
-            tid: int = self._thread.tid
+            thread_id: int = self._per_thread.id
         except AttributeError:
-            tid = self._thread.tid = _thread.get_native_id()
-        return tid
+            thread_id = _thread.get_native_id()
+            self._per_thread.id = thread_id
+        return thread_id
 
     def _tick(self) -> None:
+        """Does the periodic work, on the hooks' thread."""
         try:
             self._set_up.tick()
             if self._completion.exact_is_wanted():
@@ -143,14 +208,31 @@ class Recorder:
             self._fail(error)
 
 
+def _hand_ring_to_kernel(ring: Ring, native_kernel: Any) -> None:
+    if native_kernel is not None:
+        ring.claim_stamp = native_kernel.claim_stamp
+        ring.words[layout.H_TAPPED] = layout.NATIVE_KERNEL
+    elif os.environ.get(_names.TAP_VARIABLE) == "python":
+        ring.words[layout.H_TAPPED] = layout.PYTHON_KERNEL_BY_CHOICE
+    else:
+        ring.words[layout.H_TAPPED] = layout.PYTHON_KERNEL
+
+
 def _backend_of(process_group: Any, device: Any) -> Any:
-    """The backend that will carry a call, or None where nothing will be communicated."""
+    """Returns the backend that will carry a call, or None if nothing will be communicated."""
     if device is None or device.type == "meta":
         return None
     try:
         backend = process_group._get_backend(device)
     except RuntimeError:
-        if device.type in [known.type for known in process_group._device_types]:
+        supported_types = [supported.type for supported in process_group._device_types]
+        if device.type in supported_types:
             raise
         return None  # The op itself is about to tell the job so.
-    return None if backend.name() == "fake" else backend
+    if backend.name() == "fake":
+        return None
+    return backend
+
+
+def _do_nothing() -> None:
+    pass

@@ -1,4 +1,7 @@
-"""Keeping the crash handler on top of those that others install, or doing without it."""
+"""Keeps the crash handler on top of the handlers that others install.
+
+The handler is in the compiled module `_crash`. Where that is missing, Python's faulthandler serves.
+"""
 
 from __future__ import annotations
 
@@ -16,9 +19,12 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
+_COMMUNICATION_FUNCTIONS = ("MPI_", "ncclComm")  # These are the starts of their names.
 
-def _load() -> Any:
-    if "t" in sys.abiflags:  # A free-threaded Python would load an abi3 module, and crash.
+
+def _load_compiled_module() -> Any:
+    # A free-threaded Python would load an abi3 module, and crash.
+    if "t" in sys.abiflags:
         return None
     try:
         from . import _crash
@@ -27,37 +33,40 @@ def _load() -> Any:
     return _crash
 
 
-native = _load()  # The compiled module, or None.
-_dump: int | None = None
+native = _load_compiled_module()  # It is None where the module is missing.
+_faulthandler_is_ours = False
+
+# This must not be a Python function, or Dynamo would find a frame of ours to compile. `int()` does nothing.
+outwait_nccl_dump: Callable[[], object] = int if native is None else native.outwait_nccl_dump
 
 
 def install() -> None:
     if native is None:
-        if not faulthandler.is_enabled():  # If it is, it is the job's, and so is its output.
-            _fall_back()
-            os.register_at_fork(after_in_child=_fall_back_again)
-            around(faulthandler, "enable", _hand_over)
+        _install_faulthandler()
         return
-    native.configure(os.fsencode(os.path.join(_messages.folder, _names.AGENT_SOCKET)), _messages.hold_s)
+    agent_socket = os.path.join(_messages.folder, _names.AGENT_SOCKET)
+    native.configure(os.fsencode(agent_socket), _messages.hold_s)
     native.arm(faulthandler.is_enabled())
     native.borrow_dump(os.fsencode(_messages.folder), faulthandler.register)
-    around(faulthandler, "enable", _cover)
-    around(_signal, "signal", _follow_handler)
+    around(faulthandler, "enable", _cover_their_handlers)
+    around(_signal, "signal", _follow_sigterm_handler)
 
 
 def rearm() -> None:
-    """Five system calls. A library can install a handler at any time, and nothing announces it."""
+    """Puts our handler back on top, for five system calls. A library can install its own at any time, unannounced."""
     if native is not None:
         native.arm(False)
 
 
 def rearm_in_c() -> object:
-    """The same, as a capsule."""
-    return None if native is None else native.rearm_in_c()
+    """Returns a capsule that holds `rearm` as a C function, or None."""
+    if native is None:
+        return None
+    return native.rearm_in_c()
 
 
 def hold(message: bytes) -> None:
-    """Tells the agent of a fault, and waits for the capture, unless there is no compiled handler to do that safely."""
+    """Tells the agent of a fault, and waits for the capture. Only the compiled module can wait safely."""
     if native is None:
         _messages.send(message)
     else:
@@ -65,27 +74,30 @@ def hold(message: bytes) -> None:
 
 
 def serve_stacks() -> None:
-    """For an agent that may not trace. It takes a thread, so it is only for processes that are worth one."""
+    """Lets an agent that may not trace this process ask for its stacks. That takes a thread, so few processes do it."""
     if native is not None:
         native.serve_stacks(True)
 
 
 def serve_nccl(hazards: list[None]) -> None:
+    """Lets the agent ask for the counters of torch's NCCL recorder, whenever `hazards` is empty."""
     if native is not None:
         native.serve_nccl(hazards)
 
 
-# No Python function, or Dynamo would find a frame of ours to compile.
-outwait_nccl_dump: Callable[[], object] = int if native is None else native.outwait_nccl_dump
-
-
 def main_thread_has_run() -> bool:
-    """Any Python at all, since the last time that this was asked. Never, without the compiled handler."""
+    """Returns whether the main thread has run any Python since the last call. Only the compiled module can tell."""
     return native is not None and bool(native.probe())
 
 
-def standing_aside(call: Callable[[], Any], *_: Any) -> Any:
-    """Open MPI installs its handler, in MPI_Init, only where it finds none."""
+def set_exiting(value: bool) -> None:
+    """Sets whether a crash from now on is reported as one on the way out."""
+    if native is not None:
+        native.set_exiting(value)
+
+
+def call_without_our_handler(call: Callable[[], Any], *_: Any) -> Any:
+    """Takes our handler off during a call of MPI_Init, because Open MPI installs its own only where it finds none."""
     if native is None:
         return call()
     native.stand_aside(True)
@@ -97,76 +109,92 @@ def standing_aside(call: Callable[[], Any], *_: Any) -> Any:
 
 def follow_mpi4py(mpi: ModuleType) -> None:
     serve_stacks()
-    for name in ("Init", "Init_thread"):
-        around(mpi, name, standing_aside)
-
-
-def set_exiting(value: bool) -> None:
-    if native is not None:
-        native.set_exiting(value)
+    around(mpi, "Init", call_without_our_handler)
+    around(mpi, "Init_thread", call_without_our_handler)
 
 
 def follow_data_loader(signal_handling: ModuleType) -> None:
-    """A worker takes SIGSEGV, SIGBUS and SIGFPE, and passes them to nobody."""
+    """Covers the handlers of a DataLoader's workers, which take SIGSEGV, SIGBUS and SIGFPE and pass them to nobody."""
     if native is not None:
         around(signal_handling, "_set_worker_signal_handlers", _become_worker)
 
 
-def follow_ctypes(ctypes: ModuleType, communicates: Callable[[], None]) -> None:
-    """Looking up a function is the last moment before a library's code runs that Python sees."""
+def follow_ctypes(ctypes: ModuleType, on_communication: Callable[[], None]) -> None:
+    """Watches each look-up of a C function, which is the last that Python sees before a library's code runs."""
 
-    def look_up(call: Callable[[], Any], *args: Any) -> Any:
+    def look_up_and_watch(look_up: Callable[[], Any], *args: Any) -> Any:
         rearm()
-        function = call()
-        if str(args[-1]).startswith(("MPI_", "ncclComm")):
-            communicates()
-        if args[-1] == "prctl" and native is not None:
-            function.errcheck = after_prctl
+        function = look_up()
+        name = args[-1]
+        if str(name).startswith(_COMMUNICATION_FUNCTIONS):
+            on_communication()
+        if name == "prctl" and native is not None:
+            function.errcheck = _after_prctl
         return function
 
-    def after_prctl(_result: Any, _function: Any, arguments: tuple[Any, ...]) -> Any:
-        native.serve_stacks(False)  # The job may just have forbidden tracing.
-        return arguments  # Which tells ctypes to go on as ever.
-
-    around(ctypes.CDLL, "__getitem__", look_up)
+    around(ctypes.CDLL, "__getitem__", look_up_and_watch)
 
 
-def _cover(install_theirs: Callable[[], Any], *_: Any) -> Any:
+def _after_prctl(_result: Any, _function: Any, arguments: tuple[Any, ...]) -> Any:
+    # The job may just have forbidden tracing. The thread is started only if it has.
+    native.serve_stacks(False)
+    # Returning the arguments tells ctypes to go on as usual.
+    return arguments
+
+
+def _cover_their_handlers(install_theirs: Callable[[], Any], *_: Any) -> Any:
+    """Puts our handler over those of faulthandler or a DataLoader, which print and raise the signal again."""
     rearm()
     result = install_theirs()
     native.arm(True)
     return result
 
 
-def _follow_handler(install_theirs: Callable[[], Any], *args: Any) -> Any:
-    """A SIGTERM that reaches only the ranks is known to nobody else."""
-    earlier = install_theirs()
-    if args[0] == _signal.SIGTERM and callable(args[1]):
-        native.note_sigterm()
-    return earlier
-
-
 def _become_worker(install_theirs: Callable[[], Any], *_: Any) -> Any:
     serve_stacks()
-    return _cover(install_theirs)
+    return _cover_their_handlers(install_theirs)
 
 
-def _fall_back() -> None:
-    global _dump  # noqa: PLW0603
-    _dump = os.open(_messages.own_file(_names.FAULTHANDLER_DUMP), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-    os.write(_dump, b"%d\n" % os.getppid())
-    getattr(faulthandler.enable, "__wrapped__", faulthandler.enable)(_dump, all_threads=True)
+def _follow_sigterm_handler(install_theirs: Callable[[], Any], *args: Any) -> Any:
+    """Has the agent told when the job handles SIGTERM. Nobody else knows of one that reaches only the ranks."""
+    earlier_handler = install_theirs()
+    # Whoever wrapped the function before us may take other arguments, so they are not unpacked.
+    is_for_sigterm = args[0] == _signal.SIGTERM
+    if is_for_sigterm and callable(args[1]):
+        native.note_sigterm()
+    return earlier_handler
 
 
-def _fall_back_again() -> None:
-    if _dump is not None:
-        try:  # noqa: SIM105
-            _fall_back()
-        except OSError:
-            pass
+def _install_faulthandler() -> None:
+    # If it is enabled already, it is the job's, and so is its output.
+    if faulthandler.is_enabled():
+        return
+    _point_faulthandler_at_own_file()
+    os.register_at_fork(after_in_child=_point_faulthandler_after_fork)
+    around(faulthandler, "enable", _hand_over_faulthandler)
 
 
-def _hand_over(enable: Callable[[], Any], *_: Any) -> Any:
-    global _dump  # noqa: PLW0603
-    _dump = None
+def _point_faulthandler_at_own_file() -> None:
+    global _faulthandler_is_ours  # noqa: PLW0603
+    path = _messages.own_file(_names.FAULTHANDLER_DUMP)
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    _faulthandler_is_ours = True
+    os.write(descriptor, b"%d\n" % os.getppid())
+    # The hook on `enable` is passed by, because it would take this call for the job's.
+    enable = getattr(faulthandler.enable, "__wrapped__", faulthandler.enable)
+    enable(descriptor, all_threads=True)
+
+
+def _point_faulthandler_after_fork() -> None:
+    if not _faulthandler_is_ours:
+        return
+    try:  # noqa: SIM105
+        _point_faulthandler_at_own_file()
+    except OSError:
+        pass
+
+
+def _hand_over_faulthandler(enable: Callable[[], Any], *_: Any) -> Any:
+    global _faulthandler_is_ours  # noqa: PLW0603
+    _faulthandler_is_ours = False
     return enable()

@@ -1,4 +1,4 @@
-"""When this interpreter started, so that the agent knows which files have changed since.
+"""Marks when this interpreter started, so that the agent knows which files have changed since.
 
 The process may be much older: a shell becomes its last command, perhaps after it has copied the script into place.
 """
@@ -10,20 +10,20 @@ import time
 
 from . import _messages
 
-# The mark is an empty file in the runtime folder, named PID-STARTED.NANOSECONDS and this.
+# The mark is an empty file in the runtime folder, named PID-STARTED.NANOSECONDS and this suffix.
 SUFFIX = ".interpreter"
 
-_CLOCK_OF_FILES = 5  # CLOCK_REALTIME_COARSE, for which `time` has no name.
+_CLOCK_REALTIME_COARSE = 5  # Files get their times from this clock, for which `time` has no name.
 
 
 def install() -> None:
-    started_ns = time.clock_gettime_ns(_CLOCK_OF_FILES)
-    _mark(started_ns)
-    # A forked child runs what its parent loaded.
-    os.register_at_fork(after_in_child=lambda: _mark(started_ns))
+    started_ns = time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
+    _write_mark(started_ns)
+    # A forked child runs the code that its parent has loaded, so it gets the same time.
+    os.register_at_fork(after_in_child=lambda: _write_mark(started_ns))
 
 
-def _mark(started_ns: int) -> None:
+def _write_mark(started_ns: int) -> None:
     try:
         path = _messages.own_file(f".{started_ns}{SUFFIX}")
         os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))

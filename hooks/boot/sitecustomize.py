@@ -1,30 +1,36 @@
-"""The only module on the path that `flightrec run` gives the job. Python imports it at start-up.
+"""Loads the hooks. This is the only module on the path that `flightrec run` gives the job.
 
-Any Python that the job starts reads this file, however old, so it keeps to syntax that all accept.
+Python imports it at start-up. Any Python that the job starts reads this file, however old, so it keeps to syntax
+that every version accepts.
 """
 
 import os
 import sys
 
 _HOOKS = "_flightrec_hooks"
+_OLDEST_PYTHON = (3, 10)
 
 
 def _start_hooks(folder):  # type: (str) -> None
-    if _HOOKS in sys.modules or sys.version_info[:2] < (3, 10):
+    if _HOOKS in sys.modules or sys.version_info[:2] < _OLDEST_PYTHON:
         return
-    # By path: putting flightrec's environment on sys.path would shadow the job's own packages.
-    package = type(sys)(_HOOKS)
+    # The hooks are loaded by path, because flightrec's environment on sys.path would shadow the job's own packages.
+    module_type = type(sys)
+    package = module_type(_HOOKS)
     package.__path__ = [folder]
     sys.modules[_HOOKS] = package
-    __import__(_HOOKS + "._inject", fromlist=["install"]).install()
+    inject = __import__(_HOOKS + "._inject", fromlist=["install"])
+    inject.install()
 
 
 def _run_next_sitecustomize():  # type: () -> None
+    """Imports the sitecustomize that this one hides, if there is one."""
     ours = sys.modules.pop("sitecustomize")
     try:
         __import__("sitecustomize")
     except ImportError as error:
-        if getattr(error, "name", "sitecustomize") != "sitecustomize":
+        missing_module = getattr(error, "name", "sitecustomize")
+        if missing_module != "sitecustomize":
             raise
     finally:
         sys.modules.setdefault("sitecustomize", ours)

@@ -1,4 +1,4 @@
-// A call's tensors, and their description in the ring. _ops.py writes the same JSON.
+// Finds a call's tensors, and describes them for the ring. _ops.py writes the same JSON.
 #pragma once
 
 #include <ATen/core/ivalue.h>
@@ -10,77 +10,122 @@
 
 namespace flightrec {
 
-// A tensor, a list of them, or a list of lists. Lists can be as long as the job is wide, so this is one pass.
+// The first few tensors of an argument, and how many there are in all.
 struct Tensors {
     const at::Tensor *first[MOST_SHAPES] = {};
     int64_t count = 0;
 
+    // Takes a tensor, a list of them, or a list of lists. A list can be as long as the job is wide, so none is copied.
     void add(const c10::IValue &value) {
         if (value.isTensor()) {
-            if (count < MOST_SHAPES) first[count] = &value.toTensor();
+            if (count < MOST_SHAPES) {
+                first[count] = &value.toTensor();
+            }
             count++;
         } else if (value.isList()) {
-            for (const c10::IValue &item : value.toListRef()) add(item);
+            for (const c10::IValue &item : value.toListRef()) {
+                add(item);
+            }
         }
     }
 };
 
-// An array of as many leading fields as fit.
-class Description {
+// Writes a JSON array of as many leading fields as fit into OPERANDS_BYTES.
+class OperandsWriter {
   public:
-    explicit Description(char *text) : text_(text) {}
+    explicit OperandsWriter(char *text) : text_(text) {}
 
-    void write(std::string_view dtype, const Tensors &inputs, const Tensors &outputs) {
-        put("[\""), put(dtype), put("\""), end_field();
-        put(","), put(inputs.count), end_field();
-        put(","), put(outputs.count), end_field();
-        shapes(inputs), shapes(outputs);
+    // Starts the array with the fields that every call has.
+    void write_tensors(std::string_view dtype, const Tensors &inputs, const Tensors &outputs) {
+        put("[\"");
+        put(dtype);
+        put("\"");
+        end_field();
+        write_count(inputs);
+        write_count(outputs);
+        write_shapes(inputs);
+        write_shapes(outputs);
     }
 
-    void splits(const c10::IValue &list) {
+    void write_splits(const c10::IValue &splits) {
         put(",[");
-        const char *comma = "";
-        for (const c10::IValue &item : list.toListRef()) {
-            if (full_) break;
-            put(comma), put(item.toInt()), comma = ",";
+        const char *separator = "";
+        for (const c10::IValue &size : splits.toListRef()) {
+            if (is_full_) {
+                break;
+            }
+            put(separator);
+            put(size.toInt());
+            separator = ",";
         }
-        put("]"), end_field();
+        put("]");
+        end_field();
     }
 
-    void close() {
-        std::memset(text_ + whole_, 0, OPERANDS_BYTES - whole_);
-        if (whole_) text_[whole_] = ']';
+    // Drops a field that did not fit, and ends the array. With no field at all, the text stays empty.
+    void finish() {
+        std::memset(text_ + whole_fields_size_, 0, OPERANDS_BYTES - whole_fields_size_);
+        if (whole_fields_size_ > 0) {
+            text_[whole_fields_size_] = ']';
+        }
     }
 
   private:
-    void shapes(const Tensors &tensors) {
+    static constexpr size_t MOST_DIGITS = 24;
+
+    void write_count(const Tensors &tensors) {
+        put(",");
+        put(tensors.count);
+        end_field();
+    }
+
+    void write_shapes(const Tensors &tensors) {
         put(",[");
-        for (int64_t index = 0; index < std::min<int64_t>(tensors.count, MOST_SHAPES); index++) {
-            put(index ? ",[" : "[");
-            const char *comma = "";
-            for (int64_t size : tensors.first[index]->sizes()) put(comma), put(size), comma = ",";
+        int64_t shape_count = std::min<int64_t>(tensors.count, MOST_SHAPES);
+        for (int64_t index = 0; index < shape_count; index++) {
+            put(index == 0 ? "[" : ",[");
+            put_sizes(*tensors.first[index]);
             put("]");
         }
-        put("]"), end_field();
+        put("]");
+        end_field();
+    }
+
+    void put_sizes(const at::Tensor &tensor) {
+        const char *separator = "";
+        for (int64_t size : tensor.sizes()) {
+            put(separator);
+            put(size);
+            separator = ",";
+        }
     }
 
     void put(std::string_view piece) {
-        full_ = full_ || used_ + piece.size() >= OPERANDS_BYTES;  // The last byte is for the bracket.
-        if (full_) return;
-        std::memcpy(text_ + used_, piece.data(), piece.size());
-        used_ += piece.size();
+        // The last byte is kept for the closing bracket.
+        if (is_full_ || size_ + piece.size() >= OPERANDS_BYTES) {
+            is_full_ = true;
+            return;
+        }
+        std::memcpy(text_ + size_, piece.data(), piece.size());
+        size_ += piece.size();
     }
 
     void put(int64_t number) {
-        char digits[24];
-        put(std::string_view(digits, std::to_chars(digits, digits + sizeof digits, number).ptr - digits));
+        char digits[MOST_DIGITS];
+        char *end = std::to_chars(digits, digits + sizeof digits, number).ptr;
+        put(std::string_view(digits, end - digits));
     }
 
-    void end_field() { whole_ = full_ ? whole_ : used_; }
+    void end_field() {
+        if (!is_full_) {
+            whole_fields_size_ = size_;
+        }
+    }
 
     char *text_;
-    size_t used_ = 0, whole_ = 0;
-    bool full_ = false;
+    size_t size_ = 0;
+    size_t whole_fields_size_ = 0;
+    bool is_full_ = false;
 };
 
 }  // namespace flightrec
