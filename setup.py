@@ -1,5 +1,6 @@
 """Finds flightrec's packages, and builds the crash handler. The rest of the build is in pyproject.toml."""
 
+import glob
 import os
 from pathlib import Path
 
@@ -35,8 +36,8 @@ setup(
     ext_modules=[
         Extension(
             "flightrec.hooks._crash",
-            ["hooks/_crash.c", "hooks/_headroom.c", "hooks/_nccl.c", "hooks/_stacks.c"],
-            depends=["hooks/_headroom.h", "hooks/_nccl.h", "hooks/_stacks.h"],
+            sorted(glob.glob("hooks/*.c")),
+            depends=sorted(glob.glob("hooks/*.h")),
             extra_compile_args=["-pthread"],
             # Bound at load, because binding on first use, inside a handler, needs much stack.
             extra_link_args=["-Wl,-z,now", "-pthread"],

@@ -1,40 +1,51 @@
+"""The compiled module. _module.c defines these functions."""
+
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 def configure(socket: bytes, hold_s: float, /) -> None:
-    """Once, on the main thread."""
+    """Sets the agent's socket and the longest wait for a capture. Call it once, on the main thread."""
 
 def arm(passes_on: bool, /) -> None:
-    """Puts our handlers on top. `passes_on`: those that they cover print, raise again and return."""
+    """Puts our handlers on top. `passes_on` says that those below print, raise the signal again and return."""
 
 def rearm_in_c() -> object:
-    """A capsule with a `void (*)(void)` that does `arm(False)`, and needs no GIL."""
+    """Returns a capsule with a `void (*)(void)` that does `arm(False)`, and needs no GIL."""
 
 def stand_aside(value: bool, /) -> None:
-    """True takes our handlers off and keeps them off. False puts them back."""
+    """Takes our handlers off and keeps them off, or with False puts them back."""
 
 def note_sigterm() -> None:
-    """Right after Python has installed a handler for SIGTERM. The agent then hears when that runs."""
+    """Has the agent told of each SIGTERM. Call it right after Python has installed a handler for that signal."""
 
 def borrow_dump(folder: bytes, register: Callable[[int, int], None], /) -> None:
-    """Once, with `faulthandler.register`. From then on a held process can give the agent its own stacks."""
+    """Lets a held process give the agent its own stacks. Call it once, with `faulthandler.register`."""
 
 def serve_stacks(always: bool, /) -> None:
-    """Starts the thread that gives them at any time: always, or if the process is not dumpable."""
+    """Starts the thread that gives the stacks at any time: always, or only if the process is not dumpable."""
 
 def hold(message: bytes, /) -> None:
-    """Sends the agent a message, and waits with the GIL held until it hangs up."""
+    """Sends the agent a message, and waits with the GIL held until the agent hangs up."""
 
 def with_headroom(function: _Function, /) -> _Function:
-    """The same function, which near Python's recursion limit gets room above that limit."""
+    """Returns a version of the function that, near Python's recursion limit, gets room above that limit."""
 
 def measure_headroom_with(descend: Callable[[], object], /) -> None:
-    """Once. `descend` raises RecursionError if there is too little room."""
+    """Sets the function that raises RecursionError if there is too little room. Call it once."""
 
-def set_ptracer(pid: int, /) -> None: ...
-def set_exiting(value: bool, /) -> None: ...
-def probe() -> bool: ...
-def serve_nccl(hazards: list[None], /) -> None: ...
-def outwait_nccl_dump() -> None: ...
+def set_ptracer(pid: int, /) -> None:
+    """Names the one process that Yama lets trace this one."""
+
+def set_exiting(value: bool, /) -> None:
+    """Sets whether a crash is reported as one on the way out."""
+
+def probe() -> bool:
+    """Returns whether the main thread has run any Python since the last call."""
+
+def serve_nccl(hazards: list[None], /) -> None:
+    """Lets the stacks' thread dump torch's NCCL recorder, whenever the list is empty."""
+
+def outwait_nccl_dump() -> None:
+    """Waits briefly if such a dump is under way. Call it after adding an item to that list."""

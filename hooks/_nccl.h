@@ -1,9 +1,14 @@
-/* The counters of torch's NCCL recorder, for the agent, without the GIL. */
+/* Gives the agent the counters of torch's NCCL recorder, without the GIL. */
+#pragma once
+
 #include <stddef.h>
 
-/* `hazards` counts the calls in flight that may change the maps that a dump walks. */
+/* Finds torch's function, if torch has loaded CUDA. `hazards` counts the calls in flight that may
+ * change the maps that a dump walks. Not signal-safe. */
 void nccl_configure(const volatile ptrdiff_t *hazards);
-/* For whoever has just raised that count. It returns at once unless a dump is under way. */
+
+/* Waits briefly if a dump is under way. Call it right after raising that count. Signal-safe. */
 void nccl_outwait_dump(void);
-/* Writes the state to `path` by way of `draft`. */
+
+/* Writes the recorder's state to `draft`, and renames that to `path`. Not signal-safe. */
 void nccl_answer(const char *draft, const char *path);

@@ -1,14 +1,17 @@
-/* Reading the frames of threads that run on can fault, and so can unwinding a crashed stack. So a
- * short-lived child does both. It shares our memory, and has descriptors and handlers of its own:
- * whatever happens to it, the job goes on. No thread of the job is signalled, since that would cut
+/* Lets a process describe its own threads. _stacks.h describes the public functions.
+ *
+ * Reading the frames of threads that run on can fault, and so can unwinding a crashed stack. So
+ * short-lived children do both. Each shares our memory, but has descriptors and handlers of its own,
+ * so the job goes on whatever happens to it. No thread of the job is signalled, since that would cut
  * its sleeps short.
  *
- * The agent asks by making PID.ask in the runtime folder, and the answer is PID.stacks.
+ * The agent asks by making PID.ask in the runtime folder. The answer is PID.stacks, which holds:
+ *   - faulthandler's dump of every thread's Python frames
+ *   - for each thread, a line "tid PTHREAD_T KERNEL_ID"
+ *   - for a thread that waits in a fault, a line "native KERNEL_ID" and its native frames
  */
 #define _GNU_SOURCE
 #include "_stacks.h"
-
-#include "_nccl.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -20,7 +23,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -28,154 +30,286 @@
 #include <execinfo.h>
 #endif
 
-enum { PATH_BYTES = 160, IDLE_MS = 250, ALERT_MS = 20, ALERT_TURNS = 100, MOST_FRAMES = 128 };
+#include "_nccl.h"
+#include "_threads.h"
 
-static char folder[108];
-static void (*dump_python)(int);
-static int dump_number;
-/* Pids and no flags, so that a forked child starts afresh. */
-static atomic_int serving_process, taken_over_process, answering_process;
+enum {
+    FOLDER_BYTES = 108,
+    PATH_BYTES = 160,
+    LINE_BYTES = 64,
+    CHUNK_BYTES = 4096,
+    CHILD_STACK_BYTES = 128 << 10,
+    CHILD_DEADLINE_S = 1,
+    MOST_NATIVE_FRAMES = 128,
+    CLOCK_TYPE_BITS = 3,
+    IDLE_POLL_MS = 250,
+    FAST_POLL_MS = 20,
+    FAST_POLLS = 100,
+};
 
-static char *put_number(char *at, uintptr_t value) {
-    if (value >= 10) at = put_number(at, value / 10);
-    *at = (char)('0' + value % 10);
-    return at + 1;
+/* A thread's heading in the dump is "Thread 0x..." or "Current thread 0x...". */
+static const char THREAD_HEADING[] = "hread 0x";
+
+static char runtime_folder[FOLDER_BYTES];
+static void (*dump_handler)(int);
+static int dump_signal;
+
+/* Each of these holds a pid and not a flag, so that a forked child starts afresh. */
+static atomic_int serving_process;
+static atomic_int taken_over_process;
+static atomic_int answering_process;
+
+/* ---- Text, without printf ---- */
+
+/* Writes the number in decimal with no NUL after it, and returns its end. Signal-safe. */
+static char *put_number(char *end, uintptr_t value) {
+    if (value >= 10) {
+        end = put_number(end, value / 10);
+    }
+    *end = (char)('0' + value % 10);
+    return end + 1;
 }
 
-static void name_file(char *path, const char *suffix) {
-    strcpy(put_number(stpcpy(stpcpy(path, folder), "/"), (uintptr_t)getpid()), suffix);
+/* Writes the path of this process's file with that suffix. Signal-safe. */
+static void make_path(char *path, const char *suffix) {
+    char *end = stpcpy(path, runtime_folder);
+    end = stpcpy(end, "/");
+    end = put_number(end, (uintptr_t)getpid());
+    strcpy(end, suffix);
 }
 
-static void give_up(int signal) { _exit(signal); }
+/* Signal-safe. */
+static uintptr_t value_of_hex_digit(char digit) {
+    return (uintptr_t)(digit <= '9' ? digit - '0' : digit - 'a' + 10);
+}
 
-static void become_child(const char *draft) {
-    static const int ENDINGS[] = {SIGSEGV, SIGBUS, SIGABRT, SIGILL, SIGFPE, SIGALRM};
+/* ---- The children ---- */
+
+/* Signal-safe. */
+static void end_child(int signal) {
+    _exit(signal);
+}
+
+/* Makes a fault or the deadline end this child quietly, and points its standard error at the draft. Signal-safe. */
+static void prepare_child(const char *draft) {
+    static const int ENDING_SIGNALS[] = {SIGSEGV, SIGBUS, SIGABRT, SIGILL, SIGFPE, SIGALRM};
+    struct sigaction action = {.sa_handler = end_child};
     sigset_t mask;
     sigfillset(&mask);
-    for (size_t index = 0; index < sizeof ENDINGS / sizeof *ENDINGS; index++) {
-        sigaction(ENDINGS[index], &(struct sigaction){.sa_handler = give_up}, NULL);
-        sigdelset(&mask, ENDINGS[index]);
+    for (size_t index = 0; index < sizeof ENDING_SIGNALS / sizeof *ENDING_SIGNALS; index++) {
+        sigaction(ENDING_SIGNALS[index], &action, NULL);
+        sigdelset(&mask, ENDING_SIGNALS[index]);
     }
     sigprocmask(SIG_SETMASK, &mask, NULL);
-    alarm(1);
+    alarm(CHILD_DEADLINE_S);
     int file = open(draft, O_RDWR | O_CREAT | O_APPEND, 0600);
-    if (file < 0 || dup2(file, 2) < 0) _exit(1);
+    if (file < 0 || dup2(file, STDERR_FILENO) < 0) {
+        _exit(1);
+    }
 }
 
+/* It can fault, so it is signal-safe only as a child. */
 static int write_python_frames(void *draft) {
-    become_child(draft);
-    dump_python(dump_number);
+    prepare_child(draft);
+    dump_handler(dump_signal);
     _exit(0);
 }
 
-/* The dump names threads by pthread_t. A thread's CPU clock has its kernel id in it. */
+/* Writes the kernel's id for a thread. It faults on one that has ended, so it is signal-safe only in a child. */
+static void write_thread_id(uintptr_t thread) {
+    clockid_t clock;
+    if (thread == 0 || pthread_getcpuclockid((pthread_t)thread, &clock) != 0) {
+        return;
+    }
+    /* No function gives another thread's id, but the id of its CPU clock is made from it. */
+    pid_t kernel_id = ~(clock >> CLOCK_TYPE_BITS);
+    char line[LINE_BYTES];
+    char *end = stpcpy(line, "\ntid ");
+    end = put_number(end, thread);
+    end = stpcpy(end, " ");
+    end = put_number(end, (uintptr_t)kernel_id);
+    if (write(STDERR_FILENO, line, (size_t)(end - line)) < 0) {
+        _exit(1);
+    }
+}
+
+/* The state of a search for threads' headings, which may straddle two chunks of the dump. */
+struct heading_search {
+    size_t matched;   /* So many characters of THREAD_HEADING have been seen. */
+    uintptr_t thread; /* This is the value of the digits after it, so far. */
+};
+
+/* Takes the dump's next character, and writes a thread's id at the end of its number. Signal-safe in a child. */
+static void search_for_heading(struct heading_search *search, char character) {
+    if (search->matched < strlen(THREAD_HEADING)) {
+        bool goes_on = character == THREAD_HEADING[search->matched];
+        search->matched = goes_on ? search->matched + 1 : 0;
+    } else if (character != ' ') {
+        search->thread = search->thread * 16 + value_of_hex_digit(character);
+    } else {
+        write_thread_id(search->thread);
+        search->matched = 0;
+        search->thread = 0;
+    }
+}
+
+/* Adds the kernel's id for each thread, which the dump names by its pthread_t. Signal-safe as a child. */
 static int write_thread_ids(void *draft) {
-    become_child(draft);
-    static const char MARK[] = "hread 0x";
-    char text[4096], line[64];
-    uintptr_t thread = 0;
-    size_t matched = 0;
-    off_t end = lseek(2, 0, SEEK_END);
-    ssize_t size;
-    for (off_t at = 0; at < end && (size = pread(2, text, sizeof text, at)) > 0; at += size) {
-        for (char *next = text; next < text + size; next++) {
-            clockid_t clock;
-            if (matched < strlen(MARK)) {
-                matched = *next == MARK[matched] ? matched + 1 : 0;
-            } else if (*next != ' ') {
-                thread = thread * 16 + (uintptr_t)(*next <= '9' ? *next - '0' : *next - 'a' + 10);
-            } else {
-                if (thread != 0 && pthread_getcpuclockid((pthread_t)thread, &clock) == 0) {
-                    char *last = put_number(stpcpy(put_number(stpcpy(line, "\ntid "), thread), " "), ~(clock >> 3));
-                    if (write(2, line, (size_t)(last - line)) < 0) _exit(1);
-                }
-                matched = thread = 0;
-            }
+    prepare_child(draft);
+    struct heading_search search = {0};
+    char chunk[CHUNK_BYTES];
+    off_t end_of_dump = lseek(STDERR_FILENO, 0, SEEK_END);
+    off_t offset = 0;
+    while (offset < end_of_dump) {
+        ssize_t size = pread(STDERR_FILENO, chunk, sizeof chunk, offset);
+        if (size <= 0) {
+            break;
         }
+        for (ssize_t index = 0; index < size; index++) {
+            search_for_heading(&search, chunk[index]);
+        }
+        offset += size;
     }
     _exit(0);
 }
 
-/* With no signal at its end, and unseen by the job's own wait(). */
-static void run_child(int (*task)(void *), char *draft) {
-    static _Alignas(64) char stack[128 << 10];
+/* Runs a task in a child that sends no signal at its end, and that the job's own wait() does not see. Signal-safe. */
+static void run_in_child(int (*task)(void *), char *draft) {
+    static _Alignas(64) char stack[CHILD_STACK_BYTES];
     pid_t child = clone(task, stack + sizeof stack, CLONE_VM | CLONE_VFORK, draft);
-    if (child > 0) waitpid(child, NULL, __WALL);
+    if (child > 0) {
+        waitpid(child, NULL, __WALL);
+    }
 }
 
+/* Writes the calling thread's native frames. Signal-safe, because a child does the unwinding. */
 static void write_native_frames(const char *draft) {
 #ifdef __GLIBC__
-    char heading[32];
-    char *end = stpcpy(put_number(stpcpy(heading, "\nnative "), (uintptr_t)syscall(SYS_gettid)), "\n");
-    size_t size = (size_t)(end - heading);
-    pid_t child = vfork(); /* It runs on this very stack. */
+    char heading[LINE_BYTES];
+    char *end = stpcpy(heading, "\nnative ");
+    end = put_number(end, (uintptr_t)this_thread());
+    end = stpcpy(end, "\n");
+    size_t heading_size = (size_t)(end - heading);
+    /* The child of vfork runs on this very stack, which is the one to be unwound. */
+    pid_t child = vfork();
     if (child == 0) {
-        static void *frames[MOST_FRAMES];
-        become_child(draft);
-        if (write(2, heading, size) > 0) backtrace_symbols_fd(frames, backtrace(frames, MOST_FRAMES), 2);
+        static void *frames[MOST_NATIVE_FRAMES];
+        prepare_child(draft);
+        if (write(STDERR_FILENO, heading, heading_size) > 0) {
+            int frame_count = backtrace(frames, MOST_NATIVE_FRAMES);
+            backtrace_symbols_fd(frames, frame_count, STDERR_FILENO);
+        }
         _exit(0);
     }
-    if (child > 0) waitpid(child, NULL, __WALL);
+    if (child > 0) {
+        waitpid(child, NULL, __WALL);
+    }
 #else
     (void)draft;
 #endif
 }
 
-bool stacks_answer(bool native) {
-    char path[PATH_BYTES], draft[PATH_BYTES];
-    name_file(path, ".ask");
-    if (dump_python == NULL || access(path, F_OK) != 0) return false;
-    if (atomic_exchange(&answering_process, getpid()) == getpid()) return false;
-    sigset_t all, before; /* The child must never run a handler of the job's. */
+/* ---- Answering the agent ---- */
+
+/* Signal-safe. */
+bool stacks_answer(bool with_native_frames) {
+    /* One buffer serves for the request and the answer, because a handler may have little stack. */
+    char path[PATH_BYTES];
+    char draft[PATH_BYTES];
+    make_path(path, ".ask");
+    if (dump_handler == NULL || access(path, F_OK) != 0) {
+        return false;
+    }
+    bool another_thread_answers = atomic_exchange(&answering_process, getpid()) == getpid();
+    if (another_thread_answers) {
+        return false;
+    }
+
+    /* The children inherit this mask, and must never run a handler of the job's. */
+    sigset_t all;
+    sigset_t previous_mask;
     sigfillset(&all);
-    sigprocmask(SIG_BLOCK, &all, &before);
+    sigprocmask(SIG_BLOCK, &all, &previous_mask);
     if (unlink(path) == 0) {
-        name_file(draft, ".stacks-draft");
-        name_file(path, ".stacks");
-        run_child(write_python_frames, draft);
-        run_child(write_thread_ids, draft);
-        if (native) write_native_frames(draft);
+        make_path(draft, ".stacks-draft");
+        make_path(path, ".stacks");
+        run_in_child(write_python_frames, draft);
+        run_in_child(write_thread_ids, draft);
+        if (with_native_frames) {
+            write_native_frames(draft);
+        }
         rename(draft, path);
     }
-    sigprocmask(SIG_SETMASK, &before, NULL);
+    sigprocmask(SIG_SETMASK, &previous_mask, NULL);
     answering_process = 0;
     return true;
 }
 
-void stacks_take_over(bool taken) { taken_over_process = taken ? getpid() : 0; }
+/* Signal-safe. */
+void stacks_take_over(bool is_taken_over) {
+    taken_over_process = is_taken_over ? getpid() : 0;
+}
 
+/* Writes the state of NCCL's recorder, if the agent has asked for it. Not signal-safe. */
 static void answer_for_nccl(void) {
-    char path[PATH_BYTES], draft[PATH_BYTES];
-    name_file(path, ".nccl-ask");
-    if (unlink(path) != 0) return;
-    name_file(draft, ".nccl-draft");
-    name_file(path, ".nccl");
+    char path[PATH_BYTES];
+    char draft[PATH_BYTES];
+    make_path(path, ".nccl-ask");
+    if (unlink(path) != 0) {
+        return;
+    }
+    make_path(draft, ".nccl-draft");
+    make_path(path, ".nccl");
     nccl_answer(draft, path);
 }
 
+/* Looks for requests until the process ends. Not signal-safe. */
 static void *serve(void *unused) {
     prctl(PR_SET_NAME, "flightrec-stack", 0, 0, 0);
-    for (int alert = 0;; alert -= alert > 0) { /* Samples come several in a row. */
-        poll(NULL, 0, alert ? ALERT_MS : IDLE_MS);
-        if (taken_over_process != getpid() && stacks_answer(false)) alert = ALERT_TURNS;
-        if (taken_over_process != getpid()) answer_for_nccl();
+    int fast_polls_left = 0;
+    for (;;) {
+        poll(NULL, 0, fast_polls_left > 0 ? FAST_POLL_MS : IDLE_POLL_MS);
+        if (taken_over_process != getpid() && stacks_answer(false)) {
+            /* The agent takes several samples in a row. */
+            fast_polls_left = FAST_POLLS;
+        }
+        if (taken_over_process != getpid()) {
+            answer_for_nccl();
+        }
+        if (fast_polls_left > 0) {
+            fast_polls_left--;
+        }
     }
     return unused;
 }
 
+/* Not signal-safe. */
 void stacks_serve(void) {
-    if (dump_python == NULL || atomic_exchange(&serving_process, getpid()) == getpid()) return;
-    sigset_t all, before;
-    pthread_t thread;
+    if (dump_handler == NULL) {
+        return;
+    }
+    bool is_served_already = atomic_exchange(&serving_process, getpid()) == getpid();
+    if (is_served_already) {
+        return;
+    }
+    /* The thread inherits this mask, so it gets none of the job's signals. */
+    sigset_t all;
+    sigset_t previous_mask;
     sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, &before);
-    if (pthread_create(&thread, NULL, serve, NULL) == 0) pthread_detach(thread);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_sigmask(SIG_BLOCK, &all, &previous_mask);
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, serve, NULL) == 0) {
+        pthread_detach(thread);
+    }
+    pthread_sigmask(SIG_SETMASK, &previous_mask, NULL);
 }
 
-void stacks_configure(const char *runtime, void (*dump)(int), int number) {
-    if (strlen(runtime) >= sizeof folder) return;
-    strcpy(folder, runtime);
-    dump_number = number;
-    dump_python = dump;
+/* Not signal-safe. */
+void stacks_configure(const char *folder, void (*handler)(int), int signal) {
+    if (strlen(folder) >= sizeof runtime_folder) {
+        return;
+    }
+    strcpy(runtime_folder, folder);
+    dump_signal = signal;
+    dump_handler = handler;
 }

@@ -1,16 +1,22 @@
-/* A process describes its own threads, for an agent that may not trace it. */
+/* Lets a process describe its own threads, for an agent that may not trace it. */
+#pragma once
+
 #include <stdbool.h>
 
 #pragma GCC visibility push(hidden)
 
-/* Once. `dump` writes every thread's Python stack to descriptor 2 when it is given `number`. */
-void stacks_configure(const char *folder, void (*dump)(int), int number);
+/* Sets the runtime folder, and the handler that writes every thread's Python stack to standard error
+ * when it is called with `signal`. Call it once. Not signal-safe. */
+void stacks_configure(const char *folder, void (*handler)(int), int signal);
 
-/* Starts a thread that answers the agent, with or without the GIL. Not async-signal-safe. */
+/* Starts a thread that answers the agent, whoever holds the GIL. Not signal-safe. */
 void stacks_serve(void);
 
-/* While a thread waits in a fault it answers itself, and adds its own native frames. Async-signal-safe. */
-void stacks_take_over(bool taken);
-bool stacks_answer(bool native);
+/* Sets whether a thread that waits in a fault answers the agent, in place of that one. Signal-safe. */
+void stacks_take_over(bool is_taken_over);
+
+/* Writes the stacks if the agent has asked for them, and returns whether it had. The native frames
+ * are those of the calling thread. Signal-safe. */
+bool stacks_answer(bool with_native_frames);
 
 #pragma GCC visibility pop
