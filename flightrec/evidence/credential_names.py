@@ -1,4 +1,7 @@
-"""What a name says about its value. In this field a token is as often a piece of text, and a key a place in a table."""
+"""Works out whether a name is that of a credential.
+
+In machine learning a token is as often a piece of text, and a key is as often a place in a table.
+"""
 
 import enum
 import functools
@@ -47,6 +50,10 @@ _NOUN = re.compile(
     r"(?P<after>[_\d].*)?"
 )
 
+_SMALL_NUMBER = re.compile(r"-?[\d.]{1,7}")
+_SCHEME_OR_PORT = re.compile(r"://|:\d{1,5}\Z")
+_MARKUP = re.compile(r"<[\w|/]+>")  # A model's special tokens look like `<|end|>`.
+
 
 class Masks(enum.Enum):
     """Which values are credentials under a name."""
@@ -67,38 +74,42 @@ class Name:
     may_be_a_folder: bool  # PWD is the current folder to a shell, and a password to a database.
 
     def holds_a_credential(self, value: str) -> bool:
+        """Returns whether the value is a credential when it stands under this name."""
         if is_a_placeholder(value) or is_a_path(value):
             return False
         if self.may_be_a_folder and value.startswith("/"):
             return False
-        if re.fullmatch(r"-?[\d.]{1,7}", value):
+        if _SMALL_NUMBER.fullmatch(value):
             return self.is_a_password and self.masks is Masks.ANY and value.isdecimal()
         if self.masks is Masks.ANY:
             return True
         if self.masks is Masks.RANDOM:
-            is_an_address = re.search(r"://|:\d{1,5}\Z", value) is not None
-            return looks_random(value) and not is_an_address
-        has_markup = re.search(r"<[\w|/]+>", value) is not None
-        if len(value) < _SHORTEST_TOKEN or not value.isascii() or has_markup:
+            return looks_random(value) and not _SCHEME_OR_PORT.search(value)
+        if len(value) < _SHORTEST_TOKEN or not value.isascii() or _MARKUP.search(value):
             return False
         return self.masks is Masks.ANY_LONG or not is_a_plain_word(value)
 
 
 @functools.lru_cache(maxsize=1024)
 def read_name(text: str, word_before: str = "") -> Name | None:
-    """None if the name is no credential's. `word_before` counts for a name of one word, as in `unknown token`."""
+    """Returns what a name says about its value, or None if it is no credential's name.
+
+    `word_before` counts only for a name of one word, as in `unknown token`.
+    """
     words = [word.lower() for word in _WORD.findall(text)]
     parts = _NOUN.fullmatch("_".join(words))
     if parts is None or words[-1] in _FACTS:
         return None
     noun = parts["noun"]
-    qualifier = parts["before"].rstrip("_").rpartition("_")[2]
+    _, _, qualifier = parts["before"].rstrip("_").rpartition("_")
     if not qualifier and word_before.lower() in _OF_A_MODEL:
         qualifier = word_before.lower()
     masks = _what_it_masks(noun, qualifier, in_capitals=text.isupper())
     if masks is None:
         return None
-    if parts["after"] and not parts["after"].strip("_").isdecimal():
+    after = parts["after"]
+    is_followed_by_a_word = bool(after) and not after.strip("_").isdecimal()
+    if is_followed_by_a_word:
         masks = Masks.RANDOM  # The noun may only describe another one, as in `token_embedding`.
     return Name(
         masks=masks,
@@ -115,7 +126,8 @@ def _what_it_masks(noun: str, qualifier: str, in_capitals: bool) -> Masks | None
         return Masks.ANY
     if qualifier in _OF_ACCESS or qualifier in _OF_A_SERVICE:
         return Masks.ANY
-    if qualifier in _OF_A_MODEL or (noun == "pass" and not qualifier):
+    is_pass_alone = noun == "pass" and not qualifier
+    if qualifier in _OF_A_MODEL or is_pass_alone:
         return Masks.RANDOM
     if in_capitals or not qualifier:
         return Masks.ANY_LONG

@@ -1,4 +1,4 @@
-"""What a value looks like: a placeholder, a path, code, ordinary words, or something that a machine generated."""
+"""Tells what a value looks like: a placeholder, a path, code, ordinary words, or something that a machine made."""
 
 import re
 
@@ -32,7 +32,14 @@ _IS_CODE = re.compile("|".join(_CODE))
 
 _FILE_NAME = re.compile(r"[\w./~-]+\.(?:py|sh|json|jsonl|ya?ml|toml|ini|cfg|txt|pem|pt|bin|safetensors)")
 _PATH = re.compile(r"(?:~|\.\.?)/[\w./-]+|/[\w.-]+/[\w./-]*|/[a-z_-]+")
+_PLAIN_WORD = re.compile(r"[A-Za-z_][a-z_]*[.:]?")
+_SEPARATOR = re.compile(r"[-_. ]")
+_WORD_AND_NUMBER = re.compile(r"(?:[A-Z]?[a-z]{0,15}|[A-Z]{2,15})\d{0,10}")
+
 _SHORTEST_RANDOM = 12
+_LONG_RUN = re.compile(r"[A-Za-z\d]{8,}")
+_CHANGE_OF_CASE = re.compile(r"[a-z][A-Z]")
+_LETTERS_IN_A_WORD = 6  # A name in camel case changes its case no more often than this.
 
 
 def is_a_placeholder(value: str) -> bool:
@@ -48,28 +55,31 @@ def is_a_path(value: str) -> bool:
     if _FILE_NAME.fullmatch(value):
         return True
     # Base64 has slashes too, but two in five of its characters are capitals.
-    is_base64 = value.replace("/", "").isalnum() and sum(map(str.isupper, value)) > len(value) / 5
+    capitals = sum(map(str.isupper, value))
+    is_base64 = value.replace("/", "").isalnum() and capitals > len(value) / 5
     return _PATH.fullmatch(value) is not None and not is_base64
 
 
 def is_a_plain_word(value: str) -> bool:
-    """As `swordfish`, `Permission` and `all_reduce` are."""
-    return re.fullmatch(r"[A-Za-z_][a-z_]*[.:]?", value) is not None and is_made_of_words(value.rstrip(":"))
+    """Returns whether the value is one word or identifier, such as `swordfish`, `Permission` or `all_reduce`."""
+    if not _PLAIN_WORD.fullmatch(value):
+        return False
+    return is_made_of_words(value.rstrip(":"))
 
 
 def is_made_of_words(value: str) -> bool:
-    """As `postgres` and `run-2024-b1` are, which may as well be a host or a folder."""
-    parts = re.split(r"[-_. ]", value)
-    return all(re.fullmatch(r"(?:[A-Z]?[a-z]{0,15}|[A-Z]{2,15})\d{0,10}", part) for part in parts)
+    """Returns whether the value could as well be a host or a folder, as `postgres` and `run-2024-b1` could."""
+    parts = _SEPARATOR.split(value)
+    return all(_WORD_AND_NUMBER.fullmatch(part) for part in parts)
 
 
 def looks_random(value: str) -> bool:
-    """A hash looks random too, so this is never enough alone."""
+    """Returns whether a machine seems to have made the value. That holds for a hash too, so it is not enough alone."""
     if len(value) < _SHORTEST_RANDOM or is_made_of_words(value):
         return False
-    for run in re.findall(r"[A-Za-z\d]{8,}", value):
+    for run in _LONG_RUN.findall(value):
         mixes_letters_and_digits = not run.isalpha() and not run.isdecimal()
-        mixes_cases = len(re.findall(r"[a-z][A-Z]", run)) > len(run) / 6
+        mixes_cases = len(_CHANGE_OF_CASE.findall(run)) > len(run) / _LETTERS_IN_A_WORD
         if mixes_letters_and_digits or mixes_cases:
             return True
     return False

@@ -1,5 +1,5 @@
-"""The one error that is the user's to mend."""
+"""The error that the user can mend. The commands print it as one line, with no traceback."""
 
 
 class InputError(Exception):
-    """Bad usage or unusable input. The message says what failed, why, and what to do."""
+    """Reports bad usage or unusable input. The message says what failed, why, and what to do."""

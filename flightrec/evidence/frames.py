@@ -1,4 +1,4 @@
-"""Whose code a frame is, and how a frame reads."""
+"""Tells the user's own frames from those of libraries, and writes frames for people to read."""
 
 import functools
 import re
@@ -7,18 +7,76 @@ from collections.abc import Sequence
 from flightrec.evidence.records import Frame
 from flightrec.evidence.verdict import Site
 
-_INSTALLED = re.compile(r"/(?:site|dist)-packages/(?P<package>[^/]+)")
-_NEVER_THE_USERS = re.compile(
-    r"^<(?!string>|stdin>)"  # Frozen modules and generated code.
-    r"|/lib(?:64)?/python3[.\dt]*/(?!(?:site|dist)-packages/)"
-    r"|/torchinductor_"
-    r"|/(?:site|dist)-packages/torch/"
-    r"|/torch/(?:distributed|nn|autograd|utils|cuda|_\w+)(?:/|\.py$)"  # A source checkout of torch.
-    r"|/src/(?:accelerate|transformers|trl)/|/deepspeed/(?:comm|runtime)/|/jax/_src/"  # And of frameworks.
+_LIBRARY_PATHS = (
+    r"^<(?!string>|stdin>)",  # Frozen modules and generated code
+    r"/lib(?:64)?/python3[.\dt]*/(?!(?:site|dist)-packages/)",  # The standard library
+    r"/torchinductor_",  # Compiled code
+    r"/(?:site|dist)-packages/torch/",
+    r"/torch/(?:distributed|nn|autograd|utils|cuda|_\w+)(?:/|\.py$)",  # A source checkout of torch
+    r"/src/(?:accelerate|transformers|trl)/",  # Source checkouts of frameworks
+    r"/deepspeed/(?:comm|runtime)/",
+    r"/jax/_src/",
 )
+_NEVER_THE_USERS = re.compile("|".join(_LIBRARY_PATHS))
+_INSTALLED = re.compile(r"/(?:site|dist)-packages/(?P<package>[^/]+)")
 _CONSOLE_SCRIPT = re.compile(r"/bin/[^/.]+$")
-_TEMPLATE = re.compile(r"<[^<>]*>")
+
+_INNERMOST_TEMPLATE_ARGUMENTS = re.compile(r"<[^<>]*>")
 _PARAMETERS = re.compile(r"(?<=[\w>\]])(?<!operator)\((?!anonymous).*")
+_FOLDED_MARK = "\0"  # It has no angle brackets, so the arguments around it become the innermost.
+
+
+def user_frames(frames: Sequence[Frame]) -> list[Frame]:
+    """Returns the frames of the user's own code, innermost first."""
+    candidates = [frame for frame in frames if not frame.native and _may_be_the_users(frame.file)]
+
+    # A console script counts only where there is nothing else.
+    outside_scripts = [frame for frame in candidates if not _CONSOLE_SCRIPT.search(frame.file)]
+    if outside_scripts:
+        candidates = outside_scripts
+
+    # So does `python -c`, because multiprocessing starts its children that way.
+    in_files = [frame for frame in candidates if not frame.file.startswith("<")]
+    if in_files:
+        candidates = in_files
+
+    not_installed = [frame for frame in candidates if not _INSTALLED.search(frame.file)]
+    if not_installed or not candidates:
+        return not_installed
+
+    # The program itself is installed, so its own package is the one that it starts in.
+    own_package = _package_of(candidates[-1].file)
+    return [frame for frame in candidates if _package_of(frame.file) == own_package]
+
+
+def site_of(frames: Sequence[Frame]) -> Site | None:
+    """Returns the innermost line of the user's own code, if there is one."""
+    own_frames = user_frames(frames)
+    if not own_frames:
+        return None
+    innermost = own_frames[0]
+    return Site(file=innermost.file, line=innermost.line, function=innermost.function)
+
+
+def place(where: Site | Frame) -> str:
+    """Returns a place such as `train.py:41`. A library's frame keeps its package, to tell it from the user's."""
+    _, _, name = where.file.rpartition("/")
+    if isinstance(where, Frame):
+        package = _package_of(where.file)
+        if package and package != name:
+            return f"{package}/…/{name}:{where.line}"
+    return f"{name}:{where.line}"
+
+
+def folded(symbol: str) -> str:
+    """Returns a C++ name without its template arguments, parameters and symbol version."""
+    name, _, _ = symbol.partition("@")
+    while True:
+        name, replacements = _INNERMOST_TEMPLATE_ARGUMENTS.subn(_FOLDED_MARK, name)
+        if not replacements:
+            break
+    name = name.replace(_FOLDED_MARK, "<…>")
+    return _PARAMETERS.sub("", name)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -26,37 +84,9 @@ def _may_be_the_users(file: str) -> bool:
     return not _NEVER_THE_USERS.search(file)
 
 
-def user_frames(frames: Sequence[Frame]) -> list[Frame]:
-    """The frames of the user's own code, innermost first."""
-    python = [f for f in frames if not f.native and _may_be_the_users(f.file)]
-    python = [f for f in python if not _CONSOLE_SCRIPT.search(f.file)] or python
-    # `python -c` is the user's only where it is all there is: multiprocessing starts its children so.
-    files = [f for f in python if not f.file.startswith("<")] or python
-    if own := [frame for frame in files if not _INSTALLED.search(frame.file)]:
-        return own
-    # The program itself is installed. Then its own package is the one that it starts in.
-    packages = [match["package"] if (match := _INSTALLED.search(frame.file)) else "" for frame in files]
-    return [frame for frame, package in zip(files, packages, strict=True) if package == packages[-1]]
-
-
-def site_of(frames: Sequence[Frame]) -> Site | None:
-    own = user_frames(frames)
-    return Site(own[0].file, own[0].line, own[0].function) if own else None
-
-
-def place(where: Site | Frame) -> str:
-    """`train.py:41`. A library's file keeps its package, to tell it from the user's."""
-    installed = _INSTALLED.search(where.file)
-    name = where.file.rpartition("/")[2]
-    if isinstance(where, Frame) and installed and installed["package"] != name:
-        name = f"{installed['package']}/…/{name}"
-    return f"{name}:{where.line}"
-
-
-def folded(symbol: str) -> str:
-    """A C++ name without its template arguments, parameters and symbol version."""
-    symbol = symbol.partition("@")[0]
-    count = 1
-    while count:
-        symbol, count = _TEMPLATE.subn("\0", symbol)
-    return _PARAMETERS.sub("", symbol.replace("\0", "<…>"))
+def _package_of(file: str) -> str:
+    """Returns the installed package that the file belongs to, or an empty string."""
+    installed = _INSTALLED.search(file)
+    if installed is None:
+        return ""
+    return installed["package"]

@@ -1,4 +1,4 @@
-"""The fields of the evidence that hold the job's own words, and changing them all."""
+"""Knows which fields of the evidence hold the job's own words, and applies a change to all of them."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -9,11 +9,12 @@ from flightrec.evidence import records
 
 _T = TypeVar("_T")
 
+# A new field that can hold text from the job must be listed here, or its credentials are not masked.
 _TEXT_FIELDS: dict[type, tuple[str, ...]] = {
     records.Capture: ("notes",),
-    records.FileContext: ("ended_by",),
     records.DeadThread: ("name",),
     records.Fault: ("output", "thread_name"),
+    records.FileContext: ("ended_by",),
     records.Frame: ("source",),
     records.LateStacks: ("notes",),
     records.Process: ("notes", "phase"),
@@ -21,12 +22,15 @@ _TEXT_FIELDS: dict[type, tuple[str, ...]] = {
     records.Raised: ("message",),
     records.ThreadStack: ("name",),
 }
-# These are most of a large capture, and hold none.
-_WITHOUT_TEXT = {"ages_s", "calls", "channels", "child_of", "id"}
+# These fields make up most of a large capture and hold no such text, so they are not searched.
+_FIELDS_WITHOUT_TEXT = {"ages_s", "calls", "channels", "child_of", "id"}
 
 
 def with_job_text(record: _T, change: Callable[[str], str]) -> _T:
-    """What does not change stays the same object, and what was shared stays shared."""
+    """Returns the record with `change` applied to each text of the job's.
+
+    What does not change stays the same object, and what was shared stays shared.
+    """
     changed: _T = _Rewriter(change).rewrite(record)
     return changed
 
@@ -34,34 +38,45 @@ def with_job_text(record: _T, change: Callable[[str], str]) -> _T:
 class _Rewriter:
     def __init__(self, change: Callable[[str], str]) -> None:
         self._change = change
-        self._tuples: dict[int, tuple[Any, ...]] = {}  # By the id of the original, which outlives this object.
+        # The key is the id of the original, which outlives this object.
+        self._rewritten_tuples: dict[int, tuple[Any, ...]] = {}
 
     def rewrite(self, value: Any) -> Any:
         if isinstance(value, tuple):
-            if id(value) not in self._tuples:
-                self._tuples[id(value)] = self._rewrite_tuple(value)
-            return self._tuples[id(value)]
-        if isinstance(value, records.Record) and not isinstance(value, records.ThreadState):
+            return self._rewrite_tuple(value)
+        if isinstance(value, records.ThreadState):
+            return value  # There are many of these too, and none has a text field.
+        if isinstance(value, records.Record):
             return self._rewrite_record(value)
         return value
 
     def _rewrite_tuple(self, items: tuple[Any, ...]) -> tuple[Any, ...]:
+        rewritten = self._rewritten_tuples.get(id(items))
+        if rewritten is not None:
+            return rewritten
         rewritten = tuple(map(self.rewrite, items))
-        is_same = all(new is old for new, old in zip(rewritten, items, strict=True))
-        return items if is_same else rewritten
+        is_unchanged = all(new is old for new, old in zip(rewritten, items, strict=True))
+        if is_unchanged:
+            rewritten = items
+        self._rewritten_tuples[id(items)] = rewritten
+        return rewritten
 
     def _rewrite_record(self, record: records.Record) -> records.Record:
         text_fields = _TEXT_FIELDS.get(type(record), ())
         changes = {}
         for name in record.__struct_fields__:
             old = getattr(record, name)
-            if not old or name in _WITHOUT_TEXT:
+            if not old or name in _FIELDS_WITHOUT_TEXT:
                 continue
             new = self._rewrite_text(old) if name in text_fields else self.rewrite(old)
             if new is not old:
                 changes[name] = new
-        return replace(record, **changes) if changes else record
+        if not changes:
+            return record
+        return replace(record, **changes)
 
     def _rewrite_text(self, text: str | tuple[str, ...]) -> str | tuple[str, ...]:
-        new = self._change(text) if isinstance(text, str) else tuple(map(self._change, text))
-        return text if new == text else new
+        changed = self._change(text) if isinstance(text, str) else tuple(map(self._change, text))
+        if changed == text:
+            return text
+        return changed

@@ -1,4 +1,4 @@
-"""Taking credentials out of a job's text. Hosts, ports, paths, shapes and hashes stay, because a diagnosis needs them.
+"""Takes credentials out of a job's text. Hosts, ports, paths, shapes and hashes stay, because a diagnosis needs them.
 
 Nothing is masked only for looking random, since a hash looks the same. A credential is known by its issuer's prefix,
 by the name that it is given, by its place in a URL, or by being the value of a variable with such a name.
@@ -21,8 +21,9 @@ MASK = "***"
 _T = TypeVar("_T")
 
 _SHORTEST_KNOWN = 8  # A shorter value would be found inside ordinary words.
-_HUGGING_FACE_LENGTH = 34  # Of a token without its prefix
+_HUGGING_FACE_LENGTH = 34  # A token has so many characters after its prefix.
 _LONGEST_CREDENTIAL = 4096
+_LOOK_BACK = 48
 
 _ISSUED = (
     r"(?:hf|api_org)_[A-Za-z0-9]{16,}",  # Hugging Face
@@ -48,20 +49,26 @@ _WORD_IN_CAMEL_CASE = re.compile(r"(?:^|[A-Z])[a-z]{2,14}(?![a-z])")
 _BY_FORM = tuple(
     re.compile(pattern)
     for pattern in (
+        # A private key.
         r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?P<secret>(?:[^-]|-(?!----))+)",
         # A password in a URL. Digits and then a slash are a port, and `@sha256:` is an image's digest.
         r"""://[^\s/:'"]{0,256}:(?!\d{1,5}[/?,])(?P<secret>(?:(?!://)[^\s'"]){1,512})@(?!sha\d{3}:)(?=[\w\[{])""",
         # A token in the place of a URL's user. Azure's storage puts the name of a container there.
         r"://(?<!abfs://)(?<!abfss://)(?<!wasb://)(?<!wasbs://)"
         r"(?P<secret>[\w%.~-]{20,512})(?::(?:x-oauth-basic|\*\*\*)?)?@(?!sha\d{3}:)",
+        # The signature of a signed URL.
         r"""(?i)[?&;](?:[\w-]{0,20}(?:signature|credential|accesskeyid)|sig|auth)=(?P<secret>[^\s&#'"<>)]+)""",
+        # The URL of a chat's webhook.
         r"(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/(?P<secret>[\w/-]{16,})",
+        # The HTTP headers that carry a credential.
         r"""(?i)authorization['"\]]{0,2} ?[:=,] ?[bf]?['"]?(?:[a-z]{3,10} +)?"""
         r"(?P<secret>(?=[\w.~+/-]{0,64}[\d=]|(?<=basic )|(?<=bearer ))[\w.~+/=-]{8,})",
         _START_OF_A_WORD + r"[Bb]earer(?: +|%20)(?P<secret>(?=[\w.~+/=-]{0,64}\d)[\w.~+/=-]{8,})",
         _START_OF_A_WORD + r"""(?i:cookie)['"]? ?: ?['"]?(?P<secret>[\w-]{1,64}=[^\n'"]+)""",
+        # Calls such as `auth=("me", "...")` and `wandb.login(key="...")`.
         r"""(?:\bauth ?= ?|Auth|\blogin)\( ?['"][^'"]{0,256}['"], ?['"](?P<secret>[^'"]+)""",
         r"""\blogin\([^\n]{0,256}?\bkey ?= ?['"](?P<secret>[^'"\n]+)""",
+        # The command `curl -u me:...`.
         r"""\bcurl\b[^\n]{0,256}?(?:-u|--user)['",]{0,2} +['"]?[^\s:'"]{1,64}:(?P<secret>[^\s'"]+)""",
     )
 )
@@ -79,7 +86,8 @@ _ENDS_IN_AN_ESCAPE = re.compile(rf"{ESCAPE}\Z")
 
 
 def mask(text: str, known: Collection[str] = ()) -> str:
-    """`known` are values that are credentials even where the text gives them no name."""
+    """Returns the text without its credentials. The `known` values are masked even where they have no name."""
+    # The longest come first, because a shorter value may be a part of a longer one.
     for value in sorted(known, key=len, reverse=True):
         text = _without_a_known_value(text, value)
     text = _BY_PREFIX.sub(_without_an_issued_token, text)
@@ -91,21 +99,29 @@ def mask(text: str, known: Collection[str] = ()) -> str:
 
 
 def masked_start(text: str, length: int, known: Collection[str] = ()) -> str:
-    """Masked first and cut afterwards, because half of a credential is no longer recognised."""
-    return mask(text[: length + _LONGEST_CREDENTIAL], known)[:length]
+    """Returns the start of the text. It is masked before it is cut, because half a credential is not recognised."""
+    start = text[: length + _LONGEST_CREDENTIAL]
+    return mask(start, known)[:length]
 
 
 def masked_end(text: str, length: int, known: Collection[str] = ()) -> str:
-    return mask(text[-length - _LONGEST_CREDENTIAL :], known)[-length:]
+    """Returns the end of the text, which is likewise masked before it is cut."""
+    end = text[-length - _LONGEST_CREDENTIAL :]
+    return mask(end, known)[-length:]
 
 
 def masked(record: _T, known: Collection[str] = ()) -> _T:
-    """A record of evidence, with all of the job's text in it masked."""
-    return with_job_text(record, functools.cache(lambda text: mask(text, known)))
+    """Returns a record of evidence with all of the job's text in it masked."""
+
+    @functools.cache  # Many ranks have the same text.
+    def mask_once(text: str) -> str:
+        return mask(text, known)
+
+    return with_job_text(record, mask_once)
 
 
 def credentials_in(environment: Mapping[str, str], command: Sequence[str]) -> set[str]:
-    """The values of the variables and options whose names say that they are credentials."""
+    """Returns the values of the variables and options whose names say that they are credentials."""
     found = set()
     for spelling, value in (*environment.items(), *_settings(command)):
         name = read_name(spelling)
@@ -118,6 +134,7 @@ def credentials_in(environment: Mapping[str, str], command: Sequence[str]) -> se
 
 
 def _settings(command: Sequence[str]) -> Iterable[tuple[str, str]]:
+    """Yields the name and the value of each word such as `--token=abc`."""
     for word in command:
         name, has_value, value = word.partition("=")
         if has_value:
@@ -125,7 +142,8 @@ def _settings(command: Sequence[str]) -> Iterable[tuple[str, str]]:
 
 
 def _is_given_a_credential(option: str, following: str) -> bool:
-    if not option.startswith("-") or "=" in option or following.startswith("-"):
+    awaits_a_value = option.startswith("-") and "=" not in option
+    if not awaits_a_value or following.startswith("-"):
         return False
     name = read_name(option)
     if name is None or not name.holds_a_credential(following):
@@ -139,11 +157,18 @@ def _without_a_known_value(text: str, value: str) -> str:
     if not is_made_of_words(value):
         return text.replace(value, MASK)
     # A password such as `postgres` is also a part of hosts and paths, which a diagnosis needs.
-    return re.sub(re.escape(value), lambda match: MASK if _stands_alone(match) else value, text)
+    return re.sub(re.escape(value), _without_a_lone_word, text)
+
+
+def _without_a_lone_word(match: re.Match[str]) -> str:
+    if _stands_alone(match):
+        return MASK
+    return match.group()
 
 
 def _stands_alone(match: re.Match[str]) -> bool:
-    before = match.string[max(0, match.start() - 48) : match.start()]
+    start = max(0, match.start() - _LOOK_BACK)
+    before = match.string[start : match.start()]
     if _JOINED_BEFORE.search(before) and not _ENDS_IN_AN_ESCAPE.search(before):
         return False
     return _JOINED_AFTER.match(match.string, match.end()) is None
@@ -158,22 +183,28 @@ def _without_the_secret(match: re.Match[str]) -> str:
 def _without_a_likely_secret(match: re.Match[str]) -> str:
     value = match["secret"]
     is_a_host = "-" in value and is_made_of_words(value)
-    return match[0] if is_a_host or is_a_path(value) else _without_the_secret(match)
+    if is_a_host or is_a_path(value):
+        return match.group()
+    return _without_the_secret(match)
 
 
 def _without_an_issued_token(match: re.Match[str]) -> str:
-    return match[0] if _is_an_ordinary_name(match["secret"]) else _without_the_secret(match)
+    if _is_an_ordinary_name(match["secret"]):
+        return match.group()
+    return _without_the_secret(match)
 
 
 def _is_an_ordinary_name(token: str) -> bool:
-    """Two of the prefixes also start the names of folders, as in `hf_Llama3Converted` and `sk-learn-run-1`."""
-    prefix, rest = token[:3], token[3:]
-    if prefix == "sk-":
-        return is_made_of_words(rest)
-    if prefix == "hf_" and len(rest) != _HUGGING_FACE_LENGTH:
-        letters_in_words = sum(map(len, _WORD_IN_CAMEL_CASE.findall(rest)))
-        return letters_in_words >= len(rest) / 2
-    return False
+    """Returns whether this only starts as a token does, like the folders `hf_Llama3Converted` and `sk-learn-run-1`."""
+    if token.startswith("sk-"):
+        return is_made_of_words(token.removeprefix("sk-"))
+    if not token.startswith("hf_"):
+        return False
+    rest = token.removeprefix("hf_")
+    if len(rest) == _HUGGING_FACE_LENGTH:
+        return False
+    letters_in_words = sum(len(word) for word in _WORD_IN_CAMEL_CASE.findall(rest))
+    return letters_in_words >= len(rest) / 2
 
 
 def _without_named_credentials(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Finding the credentials that a text gives a name to, as in `token="..."` and `--api-key ...`.
+"""Finds the credentials that a text gives a name to, as in `token="..."` and `--api-key ...`.
 
 A name is judged by a short stretch of the text after it. Only a credential is read to its end, and the search goes on
 from there, so the time is linear in the text.
@@ -66,22 +66,22 @@ _MORE_WORDS = re.compile(r" [A-Za-z]+\b(?![:=])")
 
 
 def named_credentials(text: str) -> Iterator[tuple[int, int]]:
-    """Where each one starts and ends, in order."""
+    """Yields the start and the end of each credential, in order."""
     position = 0
     while ending := _END_OF_A_NAME.search(text, position):
         position = ending.end()
         span = _credential_after(ending)
         if span is not None:
             yield span
-            position = span[1]
+            _, position = span
 
 
 def _credential_after(ending: re.Match[str]) -> tuple[int, int] | None:
+    """Returns the span of the value that follows the end of a name, if that value is a credential."""
     text = ending.string
-    behind = _ESCAPE.sub(" ", text[max(0, ending.start() - _LOOK_BACK) : ending.start()])
-    before = behind.rstrip(_NAME_CHARACTERS)
-    spelling = behind[len(before) :] + ending[0]
-    name = read_name(spelling, word_before=before.removesuffix(" ").rpartition(" ")[2])
+    before, spelling = _split_off_the_name(ending)
+    _, _, word_before = before.removesuffix(" ").rpartition(" ")
+    name = read_name(spelling, word_before=word_before)
     if name is None:
         return None
     for pattern in _ways_to_give_a_value(spelling, before):
@@ -92,11 +92,21 @@ def _credential_after(ending: re.Match[str]) -> tuple[int, int] | None:
     return None
 
 
+def _split_off_the_name(ending: re.Match[str]) -> tuple[str, str]:
+    """Returns a short stretch of the text before a name, and the whole of that name."""
+    start = max(0, ending.start() - _LOOK_BACK)
+    stretch = _ESCAPE.sub(" ", ending.string[start : ending.start()])
+    before = stretch.rstrip(_NAME_CHARACTERS)
+    start_of_the_name = stretch[len(before) :]
+    return before, start_of_the_name + ending.group()
+
+
 def _ways_to_give_a_value(spelling: str, before: str) -> Iterator[re.Pattern[str]]:
     yield _ASSIGNED
     if spelling.startswith("--"):
         yield _AS_AN_OPTION
-    if before[:-1].endswith(_LOOKUPS):
+    before_the_quote = before[:-1]
+    if before_the_quote.endswith(_LOOKUPS):
         yield _AS_THE_NEXT_ARGUMENT
     yield from _AS_A_FALLBACK
     yield _IN_A_SENTENCE
@@ -111,17 +121,25 @@ def _is_a_credential(match: re.Match[str], name: Name, before: str) -> bool:
     value = match[group]
     if not name.holds_a_credential(value):
         return False
-    if match.re is _IN_A_SENTENCE or (match.re is _AS_AN_OPTION and name.is_a_switch):
+    follows_a_switch = match.re is _AS_AN_OPTION and name.is_a_switch
+    if match.re is _IN_A_SENTENCE or follows_a_switch:
         return looks_random(value)
     if group == "bare" and _starts_with_a_placeholder(match):
         return False
     if match.re is not _ASSIGNED:
         return True
+    return _is_an_assigned_credential(match, name, before)
+
+
+def _is_an_assigned_credential(match: re.Match[str], name: Name, before: str) -> bool:
+    group = _value_group(match)
+    value = match[group]
     sign = match["sign"].strip()
     if group == "quoted":
         # A tokenizer's message quotes a word, as in `invalid token: 'international'`.
         return sign == "=" or name.masks is Masks.ANY or not is_a_plain_word(value)
-    if is_code(value.partition(",")[0]):
+    first_argument, _, _ = value.partition(",")
+    if is_code(first_argument):
         return False
     if sign == ":":
         return _is_a_credential_after_a_colon(match, name, before)
@@ -130,9 +148,11 @@ def _is_a_credential(match: re.Match[str], name: Name, before: str) -> bool:
 
 
 def _starts_with_a_placeholder(match: re.Match[str]) -> bool:
-    """A value with no quotes is cut at a space or a bracket, and a placeholder such as `$(cat file)` has both."""
+    """Looks past the end of a value with no quotes, which is cut at a space or bracket as `$(cat file)` would be."""
     found = PLACEHOLDER.match(match.string, match.start("bare"), match.endpos)
-    return found is not None and is_a_placeholder(found[0]) and bool(_END_OF_A_VALUE.match(match.string, found.end()))
+    if found is None or not is_a_placeholder(found.group()):
+        return False
+    return _END_OF_A_VALUE.match(match.string, found.end()) is not None
 
 
 def _is_a_credential_after_a_colon(match: re.Match[str], name: Name, before: str) -> bool:
@@ -144,4 +164,6 @@ def _is_a_credential_after_a_colon(match: re.Match[str], name: Name, before: str
     if not is_a_plain_word(value):
         return True
     starts_a_sentence = _MORE_WORDS.match(match.string, match.end(), match.endpos) is not None
-    return name.masks is Masks.ANY and (name.is_a_password or not starts_a_sentence)
+    if starts_a_sentence and not name.is_a_password:
+        return False
+    return name.masks is Masks.ANY

@@ -1,43 +1,79 @@
-"""Sets of ranks as people read them."""
+"""Writes sets of ranks for people to read."""
 
 import itertools
 from collections.abc import Iterable
 
-_MOST_RUNS = 12
+_MOST_RUNS_SHOWN = 12
+_MOST_GAPS_IN_A_SERIES = 2
 
 
 def runs(ranks: Iterable[int]) -> list[list[int]]:
-    """The first and last of each unbroken run."""
-    found: list[list[int]] = []
-    for rank in sorted(set(ranks)):
-        if found and found[-1][1] == rank - 1:
-            found[-1][1] = rank
-        else:
-            found.append([rank, rank])
+    """Returns the first and the last rank of each unbroken run, in ascending order."""
+    ordered = sorted(set(ranks))
+    if not ordered:
+        return []
+    found = []
+    first = ordered[0]
+    for previous, rank in itertools.pairwise(ordered):
+        if rank != previous + 1:
+            found.append([first, previous])
+            first = rank
+    found.append([first, ordered[-1]])
     return found
 
 
 def ranges(ranks: Iterable[int]) -> str:
-    """`0-5,7` or `0,8,…,504`, cut short where a scattered set would fill the screen."""
-    every = runs(ranks)
-    firsts = [first for first, last in every if first == last]
-    if len(firsts) == len(every) > _MOST_RUNS:
-        usual = range(firsts[0], firsts[-1] + 1, min(b - a for a, b in itertools.pairwise(firsts)))
-        if len(usual) - len(firsts) <= 2 and not any((rank - usual.start) % usual.step for rank in firsts):
-            but = ",".join(map(str, sorted(set(usual).difference(firsts))))
-            return f"{usual[0]},{usual[1]},…,{usual[-1]}" + f" but {but}" * bool(but)
-    text = ",".join(str(first) if first == last else f"{first}-{last}" for first, last in every[:_MOST_RUNS])
-    left_out = sum(last - first + 1 for first, last in every[_MOST_RUNS:])
-    return f"{text} and {left_out} more" if left_out else text
+    """Returns `0-5,7` or `0,8,…,504`. The text is cut short where a scattered set would fill the screen."""
+    all_runs = runs(ranks)
+    if len(all_runs) <= _MOST_RUNS_SHOWN:
+        return _format_runs(all_runs)
+
+    single_ranks = [first for first, last in all_runs if first == last]
+    if len(single_ranks) == len(all_runs):
+        series = _format_as_series(single_ranks)
+        if series is not None:
+            return series
+
+    shown = _format_runs(all_runs[:_MOST_RUNS_SHOWN])
+    left_out = sum(last - first + 1 for first, last in all_runs[_MOST_RUNS_SHOWN:])
+    return f"{shown} and {left_out} more"
 
 
 def name_ranks(ranks: Iterable[int], singular: str = "", plural: str = "") -> str:
-    """`rank 3 waits` or `ranks 0-2 wait`, given both forms of the verb."""
+    """Returns `rank 3 waits` or `ranks 0-2 wait`, given both forms of the verb. The verb may be left out."""
     distinct = set(ranks)
-    noun, verb = ("rank", singular) if len(distinct) == 1 else ("ranks", plural)
-    return f"{noun} {ranges(distinct)} {verb}".rstrip()
+    if len(distinct) == 1:
+        return f"rank {ranges(distinct)} {singular}".rstrip()
+    return f"ranks {ranges(distinct)} {plural}".rstrip()
 
 
 def sentence(text: str) -> str:
-    """The text with a capital first letter, and the rest left alone."""
+    """Returns the text with a capital first letter. Unlike `str.capitalize`, it leaves the rest alone."""
     return text[:1].upper() + text[1:]
+
+
+def _format_runs(all_runs: list[list[int]]) -> str:
+    texts = []
+    for first, last in all_runs:
+        if first == last:
+            texts.append(str(first))
+        else:
+            texts.append(f"{first}-{last}")
+    return ",".join(texts)
+
+
+def _format_as_series(ranks: list[int]) -> str | None:
+    """Returns `0,8,…,504` or `0,8,…,504 but 16` for ascending ranks that are evenly spaced, and otherwise None."""
+    step = min(rank - previous for previous, rank in itertools.pairwise(ranks))
+    series = range(ranks[0], ranks[-1] + 1, step)
+    if len(series) - len(ranks) > _MOST_GAPS_IN_A_SERIES:
+        return None
+    if not all(rank in series for rank in ranks):
+        return None
+
+    text = f"{series[0]},{series[1]},…,{series[-1]}"
+    gaps = sorted(set(series).difference(ranks))
+    if not gaps:
+        return text
+    listed_gaps = ",".join(str(rank) for rank in gaps)
+    return f"{text} but {listed_gaps}"

@@ -1,15 +1,20 @@
-"""What a capture saw. These records are stored in incidents: docs/formats.md has the rules for changing them.
+"""The records of what a capture saw. Incidents store them, and docs/formats.md has the rules for changing them.
 
-Hosts' clocks differ, so times are ages or spans in seconds, or are on the job's clock, which is its collector's.
+A `Capture` has a `Process` for each process of the job, and a `Fault` for each that has failed. A process has the
+`Ring` that its hooks wrote, the `Stacks` that tools took, and a `ThreadState` from the kernel for each thread.
+
+The clocks of hosts differ. So a time is an age or a span in seconds, or is on the job's clock, which is that of its
+collector.
 """
 
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 MAX_RANKS = 1 << 24
-CUT_OFF = "(not in this log)"  # As a fault's output.
+CUT_OFF = "(not in this log)"  # It stands as a fault's output where a log lacks that.
 
 Rank = Annotated[int, msgspec.Meta(ge=0, le=MAX_RANKS)]
 Stride = Annotated[int, msgspec.Meta(ge=1, le=MAX_RANKS)]
@@ -20,19 +25,21 @@ Trigger = Literal["timeout", "collect", "signal", "fault", "stop"]
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
-    """The base of everything that is stored or sent. None is ever in a cycle."""
+    """The base of everything that is stored or sent. The garbage collector can skip it, as it is never in a cycle."""
 
 
 class ProcessId(Record, frozen=True, order=True, cache_hash=True):
-    """The key of all evidence. A rank is an attribute: it is learned late, and may be duplicated."""
+    """The key of all evidence. The rank is no part of it, because a rank is learned late and may be duplicated."""
 
     attempt: int
     host: str
     pid: int
-    started: int  # In clock ticks since boot. Tells a process from a later one with its pid.
+    started: int  # In clock ticks since boot. It tells a process from a later one with the same pid.
 
 
 class Frame(Record, frozen=True, cache_hash=True):
+    """One frame of a Python or a native stack."""
+
     function: str
     file: str = ""
     line: int = 0
@@ -43,18 +50,22 @@ class Frame(Record, frozen=True, cache_hash=True):
 
 
 class Group(Record, frozen=True, cache_hash=True):
-    """Equal on every member, and different for any two groups of one attempt."""
+    """A process group. The record is equal on every member, and differs between any two groups of one attempt."""
 
     name: str
     backend: str
     generation: int  # How many groups with this name, backend and members came before it.
-    members: tuple[tuple[Rank, Rank, Stride], ...]  # Python ranges, in the group's order. Empty: unknown.
+    members: tuple[tuple[Rank, Rank, Stride], ...]  # Python ranges in the group's order, or none if not known.
     description: str = ""
 
     def ranks(self) -> Sequence[int]:
+        """Returns the global ranks of the members, in the group's order."""
         if len(self.members) == 1:
-            return range(*self.members[0])
-        return [rank for run in self.members for rank in range(*run)]
+            return range(*self.members[0])  # A range stays cheap however large the group is.
+        ranks: list[int] = []
+        for start, stop, step in self.members:
+            ranks.extend(range(start, stop, step))
+        return ranks
 
     @property
     def is_start_up(self) -> bool:
@@ -63,9 +74,12 @@ class Group(Record, frozen=True, cache_hash=True):
 
     @property
     def label(self) -> str:
+        """The name by which reports call the group."""
         if self.description == "default_pg":
             return "default"
-        return self.name if self.description in ("", "undefined") else self.description
+        if self.description in ("", "undefined"):
+            return self.name
+        return self.description
 
 
 class Channel(Record, frozen=True):
@@ -73,16 +87,16 @@ class Channel(Record, frozen=True):
 
     group: Group
     kind: ChannelKind
-    entered: Count
+    entered: Count  # How many calls the process has begun.
     peer: int | None = None  # A global rank. None on a receive means any source.
-    completed: Count | None = None  # A lower bound, exact only while `completed_age_s` is small.
+    completed: Count | None = None  # It is a lower bound, and exact only while `completed_age_s` is small.
     completed_age_s: float | None = None
     closed: bool = False  # The process has dropped the group.
-    timeout_s: float | None = None  # The backend's own.
+    timeout_s: float | None = None  # The backend's own timeout.
 
 
 class Operands(Record, frozen=True):
-    """The tensors of a call. Long lists are cut short; the counts are whole."""
+    """The tensors of a call. Long lists of shapes are cut short, but the counts cover all tensors."""
 
     dtype: str = ""
     inputs: Count = 0
@@ -97,14 +111,14 @@ class Call(Record, frozen=True):
     """One collective, send or receive. It has nothing that is the process's own, so equal ranks have equal calls."""
 
     channel: Count  # An index into `Ring.channels`.
-    seq: int  # From 1, by the tap's own count on that channel.
+    seq: int  # The tap's own number for it on that channel, from 1.
     op: str
     status: Literal["in-call", "returned", "raised"] = "returned"
-    torch_seq: int | None = None  # torch's number, as in its logs. Not comparable across ranks.
+    torch_seq: int | None = None  # torch's number, as in its logs. It cannot be compared across ranks.
     stack: Count | None = None  # An index into `Ring.stacks`.
     thread: Count = 0  # An index into `Ring.threads`.
     asynchronous: bool = False
-    root: Count | None = None  # Within the group.
+    root: Count | None = None  # The root's rank within the group.
     tag: int = 0
     batch: int = 0  # Calls with one non-zero number were coalesced, and have no order among them.
     operands: Operands = Operands()
@@ -114,23 +128,31 @@ class Ring(Record, frozen=True):
     """What a process recorded. In a heartbeat it has counters only."""
 
     channels: tuple[Channel, ...] = ()
-    moves: int = 0  # Grows whenever the process enters or completes something.
-    gil_age_s: float | None = None  # Since the hooks' own thread last got the GIL.
+    moves: int = 0  # It grows whenever the process enters or completes something.
+    gil_age_s: float | None = None  # The time since the hooks' own thread last got the GIL.
     exiting: bool = False  # The program has ended, and the process is on its way out.
-    slow_tap: bool = False  # The Python kernel serves, for want of the native one.
+    slow_tap: bool = False  # The Python kernel serves, because the native one has not been built.
     calls: tuple[Call, ...] = ()  # Oldest first.
     stacks: tuple[tuple[Frame, ...], ...] = ()
     threads: tuple[int, ...] = ()
     ages_s: tuple[float, ...] = ()  # One for each call, or none where times are not known.
 
     def thread_of(self, call: Call) -> int:
-        return self.threads[call.thread] if call.thread < len(self.threads) else 0
+        """Returns the id of the thread that made the call, or 0 if it is not known."""
+        if call.thread < len(self.threads):
+            return self.threads[call.thread]
+        return 0
 
     def stack_of(self, call: Call) -> tuple[Frame, ...]:
-        return self.stacks[call.stack] if call.stack is not None and self.stacks else ()
+        """Returns the Python stack from which the call was made, or an empty one if it is not known."""
+        if call.stack is None or not self.stacks:
+            return ()
+        return self.stacks[call.stack]
 
 
 class ThreadStack(Record, frozen=True):
+    """The stack of one thread."""
+
     tid: int
     name: str = ""
     holds_gil: bool = False
@@ -138,7 +160,7 @@ class ThreadStack(Record, frozen=True):
 
 
 class Stacks(Record, frozen=True):
-    """One look at one process by one tool."""
+    """The stacks of one process, as one tool saw them at one moment."""
 
     tool: str
     threads: tuple[ThreadStack, ...]
@@ -157,7 +179,7 @@ class ThreadState(Record, frozen=True):
     peer: str = ""  # The other end, where that descriptor is a connected socket.
     lock_pid: int | None = None  # The process that holds the file lock that it waits for.
     mutex_holder: int | None = None  # The thread that holds the pthread mutex that it waits for.
-    waits_for: tuple[int, ...] = ()  # Children whose exit it awaits, or kin at the other end of its pipe. Pids.
+    waits_for: tuple[int, ...] = ()  # The pids of children that it awaits, or of relatives at its pipe's other end.
     woke: Count = 0  # How often it went back to sleep while it was sampled.
 
 
@@ -170,11 +192,13 @@ class Activity(Record, frozen=True):
 
 
 class Raised(Record, frozen=True):
+    """One exception."""
+
     name: str
     message: str
     frames: tuple[Frame, ...] = ()
     withheld: bool = False  # The job would not have printed the message, so that is left empty.
-    reaction: Literal["timeout", "echo"] | None = None  # What a withheld message showed of a peer.
+    reaction: Literal["timeout", "echo"] | None = None  # A withheld message showed a timeout, or a lost peer.
 
 
 # An exception, then what it was raised from or during.
@@ -182,7 +206,7 @@ Chain = Annotated[tuple[Raised, ...], msgspec.Meta(min_length=1)]
 
 
 class DeadThread(Record, frozen=True):
-    """One that an uncaught exception ended."""
+    """A thread that an uncaught exception has ended."""
 
     name: str
     age_s: float
@@ -190,13 +214,15 @@ class DeadThread(Record, frozen=True):
 
 
 class Process(Record, frozen=True):
+    """Everything that is known about one rank, or about one of a rank's children."""
+
     id: ProcessId
     state: RunState
     name: str = ""
     rank: Rank | None = None
     world_size: Rank | None = None
-    child_of: ProcessId | None = None  # The rank that answers for this process.
-    ring: Ring | None = None  # None: not recorded, or no longer. Never read that as "behind".
+    child_of: ProcessId | None = None  # The rank that this process works for.
+    ring: Ring | None = None  # None means that it is not being recorded, and never that it is behind.
     threads: tuple[ThreadState, ...] = ()
     activity: Activity | None = None
     stacks: tuple[Stacks, ...] = ()  # Oldest first.
@@ -206,28 +232,31 @@ class Process(Record, frozen=True):
     presumed: bool = False  # Its rank is a scheduler's number for a task, which may be a launcher of ranks.
     distributed: bool = False  # It has a backend's threads, so it is a rank even if its number is not known.
     still_s: float | None = None  # Where there are no counters: for how long its main thread has run no Python.
-    replica: str = ""  # Then `rank` counts across the replicas.
+    replica: str = ""  # If it is set, `rank` counts across the replicas.
     rank_in_replica: Rank = 0
-    vanished_s: float | None = None  # Since its agent was killed, as a scheduler does when the last task has ended.
+    vanished_s: float | None = None  # The time since its agent was killed, as by a scheduler after the last task.
     queued: bool = False  # The backend itself says that it waits for a call.
-    recorder: tuple[tuple[str, int, int], ...] = ()  # NCCL's own: each group's uid, last enqueued and last completed.
-    step: int | None = None  # The last that it gave to `flightrec.step`.
-    marks: Count = 0  # Its calls of that, and the long phases that it has finished. Each is progress.
+    recorder: tuple[tuple[str, int, int], ...] = ()  # NCCL's uid, last enqueued and last completed for each group.
+    step: int | None = None  # The last number that it gave to `flightrec.step`.
+    marks: Count = 0  # It counts its calls of `flightrec.step` and its long phases. Each is progress.
     phase: str = ""
     phase_limit_s: float | None = None
-    phase_age_s: float = 0.0  # Since the phase that has that limit began.
-    pooled: bool = False  # A worker that its manager kills when it is done with it.
+    phase_age_s: float = 0.0  # The time since the phase that has that limit began.
+    pooled: bool = False  # It is a worker that its manager kills when it is done with it.
 
     @property
     def moves(self) -> int:
-        """Grows with any progress that it makes."""
-        return self.marks + (self.ring.moves if self.ring else 0)
+        """A count that grows with any progress that the process makes."""
+        if self.ring is None:
+            return self.marks
+        return self.marks + self.ring.moves
 
     @property
     def calls_made(self) -> int:
-        """Grows only when the process itself does something."""
-        channels = self.ring.channels if self.ring else ()
-        return self.marks + sum(channel.entered for channel in channels)
+        """A count that grows only when the process itself does something, and not when a call completes."""
+        if self.ring is None:
+            return self.marks
+        return self.marks + sum(channel.entered for channel in self.ring.channels)
 
 
 class Fault(Record, frozen=True):
@@ -236,24 +265,24 @@ class Fault(Record, frozen=True):
     id: ProcessId
     how: Literal["signal", "exception", "exit"]
     at_s: float  # On the job's clock. Only differences mean anything.
-    rank: Rank | None = None  # Its own, or the one that answers for it.
+    rank: Rank | None = None  # Its own rank, or for a child the rank that it works for.
     child: bool = False
     minor: bool = False  # A healthy job may have such faults, so this one starts no incident.
-    helper: bool = False  # A minor one: the crash of a process that is no rank. The job may well outlive it.
-    calls_made: Count = 0  # For a helper: by its rank, until then.
+    helper: bool = False  # It is the minor fault of a process that is no rank, which the job may well outlive.
+    calls_made: Count = 0  # For a helper, `Process.calls_made` of its rank at that time.
     late: bool = False  # It came after the capture.
-    stalled_s: float = 0.0  # Since any rank of the node last entered anything.
+    stalled_s: float = 0.0  # The time since any rank of the node last entered anything.
     signal: str = ""
-    reason: str = ""  # The kernel's, for the signal.
+    reason: str = ""  # The kernel's reason for the signal.
     address: int | None = None
-    mapped_file: str = ""  # The one at that address, for SIGBUS.
+    mapped_file: str = ""  # For SIGBUS, the file that is mapped at that address.
     sender: int | None = None  # The pid that sent the signal, unless that was the process itself.
     by_launcher: bool = False  # One of its ancestors had told it to end.
     status: int | None = None
     thread: int = 0
     thread_name: str = ""
     at_exit: bool = False
-    exceptions: tuple[Raised, ...] = ()  # A chain.
+    exceptions: tuple[Raised, ...] = ()  # The exception, then what it was raised from or during.
     output: tuple[str, ...] = ()  # The end of its standard error, where that is a file. Others may share it.
     own_output: bool = False  # No other process has written any of that.
     out_of_memory: str = ""  # What the kernel or the cgroup says, if either says anything.
@@ -269,23 +298,25 @@ class Missing(Record, frozen=True):
 
 
 class Quote(Record, frozen=True):
+    """A line of a log that bears on the verdict."""
+
     file: str
     line: int
     text: str
-    rank: int | None = None  # The one that it is about.
+    rank: int | None = None  # The rank that the line is about.
 
 
 class FileContext(Record, frozen=True):
-    """How the job went, by files that it left. A live capture has none."""
+    """How the job went, according to the files that it left. A live capture has none."""
 
     dumps: bool = False  # The counters are from Flight Recorder dumps.
     whole: bool = False  # Nothing shows that ranks' lines were left out, so their silence is evidence.
-    saw_the_start: bool = False  # Or at least some of the job's work, before the errors.
-    saw_the_end: bool = False  # A launcher's last words are there.
-    local_size: Count = 0  # Ranks on a node, if that is known.
+    saw_the_start: bool = False  # The log has the job's start, or at least some of its work before the errors.
+    saw_the_end: bool = False  # The log has a launcher's final report.
+    local_size: Count = 0  # The number of ranks on a node, or 0 if it is not known.
     last_step: Quote | None = None
-    usual_gap_s: float | None = None  # Between steps.
-    last_gap_s: float | None = None  # From the last step to the ending.
+    usual_gap_s: float | None = None  # The usual time between two steps.
+    last_gap_s: float | None = None  # The time from the last step to the ending.
     finished: Quote | None = None
     ended_by: str = ""
     ending: Quote | None = None
@@ -295,22 +326,24 @@ class FileContext(Record, frozen=True):
 
 
 class Member(Record, frozen=True):
+    """One rank of a NCCL communicator."""
+
     rank: int  # Within its communicator.
     host: str = ""
     pid: int = 0
-    count: int | None = None  # Of the collectives that it has launched.
-    trouble: str = ""  # dead, unresponsive or error.
+    count: int | None = None  # How many collectives it has launched.
+    trouble: str = ""  # It is "dead", "unresponsive" or "error", or else empty.
 
 
 class Communicator(Record, frozen=True):
-    """As NCCL's RAS reports it. A report in text lists only the members that stand out."""
+    """A communicator, as NCCL's RAS reports it. A report in text lists only the members that stand out."""
 
     key: str
     size: int
     members: tuple[Member, ...]
-    rest: int | None = None  # The count of those that are not listed.
-    differs: bool = False  # The report says that counts do.
-    moved: bool | None = None  # Since an earlier report, if there was one.
+    rest: int | None = None  # The `count` of the members that are not listed.
+    differs: bool = False  # The report says that the members' counts differ.
+    moved: bool | None = None  # Whether it has moved since an earlier report, if there was one.
     of_all: int = 0  # The job's number of GPUs, where the report gives it.
 
 
@@ -323,8 +356,8 @@ class Device(Record, frozen=True):
     use_percent: int | None = None
     used_bytes: int | None = None
     total_bytes: int | None = None
-    ecc_errors: int | None = None  # Uncorrected, since the driver was loaded.
-    xids: tuple[int, ...] = ()  # Since the job started.
+    ecc_errors: int | None = None  # The uncorrected errors since the driver was loaded.
+    xids: tuple[int, ...] = ()  # The driver's error codes since the job started.
     error: str = ""
 
 
@@ -333,7 +366,7 @@ class Capture(Record, frozen=True, tag="capture"):
 
     trigger: Trigger
     time: str  # ISO 8601, on the collector's clock.
-    stalled_s: float  # Since anything last moved. 0 if the job moved while it was sampled.
+    stalled_s: float  # The time since anything last moved, or 0 if the job moved while it was sampled.
     processes: tuple[Process, ...]
     notes: tuple[str, ...] = ()
     faults: tuple[Fault, ...] = ()
@@ -346,6 +379,8 @@ class Capture(Record, frozen=True, tag="capture"):
 
 
 class LateStacks(Record, frozen=True):
+    """Stacks of one process that arrived after its capture."""
+
     id: ProcessId
     stacks: tuple[Stacks, ...] = ()
     notes: tuple[str, ...] = ()
@@ -359,45 +394,87 @@ class Supplement(Record, frozen=True, tag="supplement"):
 
 
 def check(processes: Iterable[Process]) -> None:
-    """Raises ValueError for what types alone let through. For whatever has been decoded."""
-    reach: dict[int, tuple[int, int]] = {}
-    for ring in (process.ring for process in processes if process.ring and process.ring.calls):
-        if id(ring.calls) not in reach:
-            reach[id(ring.calls)] = max([c.channel for c in ring.calls]), max([c.stack or 0 for c in ring.calls])
-        channel, stack = reach[id(ring.calls)]
-        if channel >= len(ring.channels) or stack >= max(len(ring.stacks), 1):
+    """Raises ValueError if a ring contradicts itself. Call it on what was decoded, since types cannot show that."""
+    # Equal ranks share one tuple of calls, so each tuple is searched only once.
+    highest_by_calls: dict[int, tuple[int, int]] = {}
+    for process in processes:
+        ring = process.ring
+        if ring is None or not ring.calls:
+            continue
+        key = id(ring.calls)
+        if key not in highest_by_calls:
+            highest_by_calls[key] = _highest_channel_and_stack(ring.calls)
+        highest_channel, highest_stack = highest_by_calls[key]
+
+        lacks_a_channel = highest_channel >= len(ring.channels)
+        lacks_a_stack = highest_stack > 0 and highest_stack >= len(ring.stacks)
+        if lacks_a_channel or lacks_a_stack:
             raise ValueError("a call refers to a channel or stack that is not there")
-        if len(ring.ages_s) not in (0, len(ring.calls)):
+        if ring.ages_s and len(ring.ages_s) != len(ring.calls):
             raise ValueError("the calls and their ages are not as many")
 
 
+def _highest_channel_and_stack(calls: tuple[Call, ...]) -> tuple[int, int]:
+    channels = [call.channel for call in calls]
+    stacks = [call.stack or 0 for call in calls]
+    return max(channels), max(stacks)
+
+
 def supplemented(capture: Capture, supplement: Supplement) -> Capture:
-    late = {entry.id: entry for entry in supplement.processes}
-    processes = tuple(
-        msgspec.structs.replace(p, stacks=p.stacks + late[p.id].stacks, notes=p.notes + late[p.id].notes)
-        if p.id in late
-        else p
-        for p in capture.processes
+    """Returns the capture with the supplement's stacks, notes and faults added."""
+    late_by_id = {late.id: late for late in supplement.processes}
+    processes = []
+    for process in capture.processes:
+        late = late_by_id.get(process.id)
+        if late is None:
+            processes.append(process)
+        else:
+            processes.append(_with_late_stacks(process, late))
+    return replace(
+        capture,
+        processes=tuple(processes),
+        faults=capture.faults + supplement.faults,
     )
-    return msgspec.structs.replace(capture, processes=processes, faults=capture.faults + supplement.faults)
 
 
-def with_faults(capture: Capture, casualties: Iterable[tuple[Fault, Process]]) -> Capture:
-    """The capture with the faults, and with the dying processes as they were seen at those."""
+def _with_late_stacks(process: Process, late: LateStacks) -> Process:
+    return replace(
+        process,
+        stacks=process.stacks + late.stacks,
+        notes=process.notes + late.notes,
+    )
+
+
+def with_faults(capture: Capture, failures: Iterable[tuple[Fault, Process]]) -> Capture:
+    """Returns the capture with these faults, and with each dying process as it was seen at its fault."""
     processes = {process.id: process for process in capture.processes}
-    in_order = sorted(casualties, key=lambda casualty: casualty[0].at_s)
-    for dying in (process for fault, process in in_order if not fault.minor or process.stacks):
-        seen = processes.get(dying.id)
-        processes[dying.id] = (
-            dying
-            if seen is None
-            else msgspec.structs.replace(
-                seen,
-                rank=dying.rank,
-                child_of=dying.child_of,
-                stacks=dying.stacks or seen.stacks,
-                notes=dying.notes + seen.notes,
-            )
-        )
-    faults = tuple(fault for fault, _ in in_order)
-    return msgspec.structs.replace(capture, processes=tuple(processes.values()), faults=faults)
+    faults = []
+    for fault, dying in sorted(failures, key=_time_of_fault):
+        faults.append(fault)
+        if fault.minor and not dying.stacks:
+            continue  # Such a process would add nothing to the capture.
+        captured = processes.get(dying.id)
+        if captured is None:
+            processes[dying.id] = dying
+        else:
+            processes[dying.id] = _as_seen_at_its_fault(captured, dying)
+    return replace(
+        capture,
+        processes=tuple(processes.values()),
+        faults=tuple(faults),
+    )
+
+
+def _time_of_fault(failure: tuple[Fault, Process]) -> float:
+    fault, _ = failure
+    return fault.at_s
+
+
+def _as_seen_at_its_fault(captured: Process, dying: Process) -> Process:
+    return replace(
+        captured,
+        rank=dying.rank,
+        child_of=dying.child_of,
+        stacks=dying.stacks or captured.stacks,
+        notes=dying.notes + captured.notes,
+    )

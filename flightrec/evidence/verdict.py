@@ -1,4 +1,7 @@
-"""The verdict, as `verdict.json` has it. People script against these fields: add, never change."""
+"""The verdict, as `verdict.json` has it.
+
+People write scripts against these fields, so a field may be added, but never changed or removed.
+"""
 
 from typing import Literal
 
@@ -14,25 +17,31 @@ State = Literal["provisional", "confirmed", "resolved"]
 
 
 class Site(msgspec.Struct, frozen=True):
+    """A line of the user's own code."""
+
     file: str
     line: int
     function: str
 
 
 class Culprit(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A rank that is to blame."""
+
     rank: int | None
-    host: str | None  # Files do not always say.
+    host: str | None  # Logs and dumps do not always name it.
     pid: int | None
     site: Site | None
     cause: str
     doing: str
     frames: tuple[Frame, ...]
-    replica: str | None = None  # Then `rank` counts within it.
+    replica: str | None = None  # If it is set, `rank` counts within this replica.
     step: int | None = None
     phase: str | None = None
 
 
 class Waiting(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Ranks that wait in the same call."""
+
     ranks: tuple[int, ...]
     group: str
     seq: int
@@ -42,7 +51,7 @@ class Waiting(msgspec.Struct, frozen=True, omit_defaults=True):
     waits_for: tuple[int, ...]
     site: Site | None
     replica: str | None = None
-    waits_for_replica: str | None = None  # Then `waits_for` counts within it.
+    waits_for_replica: str | None = None  # If it is set, `waits_for` counts within this replica.
 
 
 class StackClass(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -69,16 +78,20 @@ class FirstFault(msgspec.Struct, frozen=True):
 
 
 class Consequence(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a crash did to ranks that are not to blame."""
+
     ranks: tuple[int, ...]
     what: str
     replica: str | None = None
 
 
 class Straggler(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A rank that often keeps the others waiting."""
+
     rank: int
     times_last: int
     lost_s: float
-    share: float  # Of the time that the rings cover.
+    share: float  # The lost time, as a share of the time that the rings cover.
     replica: str | None = None
 
 
@@ -90,11 +103,15 @@ class Divergence(msgspec.Struct, frozen=True):
 
 
 class MissingNode(msgspec.Struct, frozen=True):
+    """A node that gave no evidence."""
+
     host: str
     ranks: tuple[int, ...]
 
 
 class Verdict(msgspec.Struct, frozen=True, kw_only=True):
+    """What went wrong, who is to blame, and what to do next."""
+
     schema: int = SCHEMA
     kind: Kind
     cause: str
@@ -118,4 +135,6 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def to_json(record: msgspec.Struct) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(record), indent=2) + b"\n"
+    """Returns the record as indented JSON that ends in a newline."""
+    compact = msgspec.json.encode(record)
+    return msgspec.json.format(compact, indent=2) + b"\n"
