@@ -11,7 +11,7 @@ import big_job
 import zmq
 
 from flightrec.evidence.packing import pack
-from flightrec.runtime.folder import Job
+from flightrec.runtime import Job
 from flightrec.transport.encoding import Shipment, decode, encode
 from flightrec.transport.keys import keys_of
 from flightrec.transport.messages import (

@@ -9,7 +9,7 @@ from harness import SUPPORT, culprits, torchrun, wait_until
 from made_files import RAS_BEHIND, ras_json, ras_text
 
 from flightrec.agent.probes.gpus import recorder_states
-from flightrec.runtime.folder import Runtime
+from flightrec.runtime import Runtime
 
 RECORDER = r"""
 #include <string>

@@ -14,7 +14,7 @@ from harness import ROOT, wait_until
 from flightrec.agent.faults.inbox import Inbox, listen
 from flightrec.agent.faults.messages import SignalReport
 from flightrec.hooks._names import HOLD_VARIABLE, RUNTIME_VARIABLE
-from flightrec.runtime.folder import Runtime
+from flightrec.runtime import Runtime
 
 SIGNALS = [signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL]
 HANDLERS = ["none", "ignores", "reraises", "reraises-at-once", "one-shot", "exits", "aborts", "faults", "restores"]

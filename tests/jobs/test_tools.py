@@ -18,7 +18,7 @@ from flightrec.agent.stacks.pystack import PyStack
 from flightrec.agent.stacks.results import StackResults
 from flightrec.agent.stacks.tool import Runner, ToolError
 from flightrec.evidence.records import ProcessId
-from flightrec.runtime.folder import Pid
+from flightrec.runtime import Pid
 
 TARGET = """
     import ctypes, threading, time
