@@ -2,36 +2,83 @@
 
 from dataclasses import dataclass, field
 
-from flightrec.analysis.casualty import Casualty
-from flightrec.analysis.rank import Rank
-from flightrec.evidence.records import Frame
-from flightrec.evidence.verdict import Confidence, Divergence, Kind
+from flightrec.analysis.view.failure import Failure
+from flightrec.analysis.view.job import JobView
+from flightrec.analysis.view.rank import Rank
+from flightrec.analysis.view.threads import Stack
+from flightrec.evidence.causes import Cause
+from flightrec.evidence.verdict import Confidence, Divergence, Kind, Straggler
 
 
-@dataclass(frozen=True)
-class Behaviour:
-    """What one culprit is doing. The verbs follow `rank 3` and `ranks 3-4`."""
+@dataclass(frozen=True, kw_only=True)
+class CulpritActivity:
+    """What one culprit is doing, or has done."""
 
-    cause: str
+    cause: Cause
+    # The words that follow `rank 3`.
     singular: str
+    # The words that follow `ranks 3-4`.
     plural: str
     next_step: str
+    # A clause that says how this is known.
     evidence: str = ""
-    at: Rank | None = None  # The child that it comes down to, if it is not the rank itself.
-    frames: tuple[Frame, ...] = ()  # Where the fault is, if that is not where the rank is now.
+    # The child that it comes down to, if that is not the rank itself.
+    child: Rank | None = None
+    # Where the fault is, if that is not where the rank is now.
+    frames: Stack = ()
+
+    @classmethod
+    def ongoing(
+        cls, cause: Cause, doing: str, *, next_step: str, evidence: str = "", child: Rank | None = None
+    ) -> "CulpritActivity":
+        """Makes one from words that follow `is` and `are`."""
+        return cls(
+            cause=cause,
+            singular=f"is {doing}",
+            plural=f"are {doing}",
+            next_step=next_step,
+            evidence=evidence,
+            child=child,
+        )
+
+    @classmethod
+    def past(cls, cause: Cause, did: str, *, next_step: str, frames: Stack = ()) -> "CulpritActivity":
+        """Makes one from words in the past tense, which fit one rank or several."""
+        return cls(cause=cause, singular=did, plural=did, next_step=next_step, frames=frames)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Finding:
-    cause: str
+    """The conclusion of a rule, from which the verdict is made. Its ranks have flat numbers."""
+
+    cause: Cause
     summary: str
     confidence: Confidence
     kind: Kind = "hang"
-    culprits: dict[int, Behaviour] = field(default_factory=dict)
-    nameless: Behaviour | None = None  # A culprit whose rank is not known.
-    unnumbered: tuple[tuple[Rank, Behaviour], ...] = ()  # The same, in a hang.
-    waiters: tuple[Rank, ...] = ()  # Those that only their stacks show to be waiting.
-    casualties: tuple[Casualty, ...] = ()  # The faults that it rests on, the first one first.
+    culprits: dict[int, CulpritActivity] = field(default_factory=dict)
+    # A culprit that is among the failures, and whose rank is not known.
+    failed_without_rank: CulpritActivity | None = None
+    # The culprits that are not among the job's numbered ranks, and are known by their processes.
+    culprit_processes: tuple[tuple[Rank, CulpritActivity], ...] = ()
+    # The waiters that this finding rests on, if no counter shows them.
+    stack_waiters: tuple[Rank, ...] = ()
+    # The failures that it rests on, the first one first.
+    failures: tuple[Failure, ...] = ()
     divergence: Divergence | None = None
+    stragglers: tuple[Straggler, ...] = ()
     evidence: tuple[str, ...] = ()
     next_steps: tuple[str, ...] = ()
+
+    @property
+    def first_failure(self) -> Failure | None:
+        return self.failures[0] if self.failures else None
+
+    def may_concern(self, number: int) -> bool:
+        """Returns whether the rank is a culprit. Where there is none, the finding concerns every rank."""
+        return not self.culprits or number in self.culprits
+
+    def ranks_concerned(self, job: JobView) -> list[Rank]:
+        """Returns the culprits that the capture has, or every rank if there is no culprit."""
+        if not self.culprits:
+            return list(job.ranks.values())
+        return [job.ranks[number] for number in sorted(self.culprits) if number in job.ranks]

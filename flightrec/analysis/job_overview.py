@@ -1,76 +1,140 @@
-"""A live job at a glance, from its rings alone, with equal ranks together."""
+"""The rows of `flightrec top`: a live job at a glance, from its rings alone, with equal ranks together."""
 
 from collections import defaultdict
 
-from flightrec.analysis.rank import Rank
-from flightrec.analysis.scene import Scene
-from flightrec.analysis.stragglers import stragglers
-from flightrec.evidence.records import Capture, Group
+from msgspec.structs import replace
+
+from flightrec.analysis.view.build import view_of
+from flightrec.analysis.view.job import JobView
+from flightrec.analysis.view.rank import Rank
+from flightrec.analysis.view.stragglers import find_stragglers
+from flightrec.evidence.records import Call, Capture, Group
 from flightrec.evidence.row import Row
 from flightrec.progress import STILL_S, Wait, align
 
-_NOTICEABLE_S = 1.0  # In a job that runs, ranks are a call apart at any instant.
+# In a job that runs, ranks are a moment and a call or two apart at any instant.
+_NOTICEABLE_S = 1.0
+_USUAL_LAG = 2
 
 
 def overview(capture: Capture) -> tuple[Row, ...]:
-    scene = Scene.of(capture)
-    slow = {straggler.rank for straggler in stragglers(scene)}
-    waits = {
-        wait.rank: wait
-        for wait in sorted(align({n: r.process for n, r in scene.ranks.items()}), key=lambda w: bool(w.absent))
-    }
-    furthest: defaultdict[Group, int] = defaultdict(int)
-    for channel in (c for rank in scene.ranks.values() for c in rank.channels if c.kind == "collective"):
-        furthest[channel.group] = max(furthest[channel.group], channel.entered)
-    moving = capture.stalled_s < _NOTICEABLE_S and not all(rank.calls for rank in scene.ranks.values())
-    moving = moving or any(age_s < _NOTICEABLE_S for rank in scene.ranks.values() for age_s in rank.ages_s[-1:])
+    """Returns the rows, those with the fewest ranks first."""
+    job = view_of(capture)
+    table = _Table(job)
+
     alike: defaultdict[object, list[Row]] = defaultdict(list)
-    for number, rank in scene.ranks.items():
-        lags = (furthest[c.group] - c.entered for c in rank.channels if c.kind == "collective" and not c.closed)
-        row = _row(rank, waits.get(number), max(lags, default=0), number in slow, moving, capture.stalled_s)
-        alike[
-            row.state, row.straggler, row.phase, None if row.state == "running" and moving else (row.call, row.lag)
-        ].append(row)
-    rows = [_folded(same) for same in alike.values()]
-    rows += [Row(node.ranks, (node.host,), "no word") for node in capture.missing]
+    for rank in job.ranks.values():
+        row = table.row_of(rank)
+        is_running_freely = row.state == "running" and table.is_job_moving
+        position = None if is_running_freely else (row.call, row.lag)
+        alike[row.state, row.straggler, row.phase, position].append(row)
+
+    rows = [_as_one_row(same) for same in alike.values()]
+    rows += [Row(ranks=node.ranks, hosts=(node.host,), state="no word") for node in capture.missing]
     return tuple(sorted(rows, key=lambda row: (len(row.ranks), row.ranks)))
 
 
-def _row(rank: Rank, wait: Wait | None, lag: int, slow: bool, moving: bool, stalled_s: float) -> Row:
-    process = rank.process
-    call = (wait and rank.call(wait.channel, wait.seq)) or (rank.calls[-1] if rank.calls else None)
-    waiting_s = max(rank.age_of(call), 0.0) if wait and call else stalled_s if wait else process.still_s or 0.0
-    state = "waiting" if wait and waiting_s > _NOTICEABLE_S else "behind" if lag and not moving else "running"
-    state = "in one call" if (process.still_s or 0) > STILL_S else state
-    group = rank.channels[call.channel].group if call else None
-    name = (
-        ""
-        if call is None or group is None
-        else f"{call.op} #{call.seq}" + f" of {group.label}" * (group.label != "default")
-    )
-    return Row(
-        ranks=(rank.number,),
-        hosts=(process.id.host,),
-        state=process.state if process.state in ("stopped", "exited") else state,
-        call=name or (f"#{wait.seq}" if wait else ""),  # An agent that is in a capture gives counters alone.
-        waiting_s=waiting_s if state in ("waiting", "in one call") else 0.0,
-        lag=lag if not moving or lag > 2 else 0,
-        straggler=slow,
-        step=process.step,
-        phase=process.phase,
-    )
+class _Table:
+    """What each rank's row needs to know of the whole job."""
+
+    def __init__(self, job: JobView) -> None:
+        self.is_job_moving = _is_moving(job)
+        self._stalled_s = job.capture.stalled_s
+        self._stragglers = {straggler.rank for straggler in find_stragglers(job)}
+        self._waits = _one_wait_of_each_rank(job)
+        self._furthest = _furthest_counts(job)
+
+    def row_of(self, rank: Rank) -> Row:
+        process = rank.process
+        wait = self._waits.get(rank.number)
+        call = _call_to_show(rank, wait)
+        lag = self._lag_of(rank)
+        waiting_s = self._waiting_s(rank, wait, call)
+
+        if (process.still_s or 0) > STILL_S:
+            state = "in one call"
+        elif wait is not None and waiting_s > _NOTICEABLE_S:
+            state = "waiting"
+        else:
+            state = "behind" if lag and not self.is_job_moving else "running"
+            waiting_s = 0.0
+
+        is_lag_usual = self.is_job_moving and lag <= _USUAL_LAG
+        return Row(
+            ranks=(rank.number,),
+            hosts=(process.id.host,),
+            state=process.state if rank.is_halted else state,
+            call=_name_call(rank, wait, call),
+            waiting_s=waiting_s,
+            lag=0 if is_lag_usual else lag,
+            straggler=rank.number in self._stragglers,
+            step=process.step,
+            phase=process.phase,
+        )
+
+    def _lag_of(self, rank: Rank) -> int:
+        """Returns the most collectives by which the rank is behind in any group."""
+        lag = 0
+        for channel in rank.channels:
+            if channel.kind == "collective" and not channel.closed:
+                lag = max(lag, self._furthest[channel.group] - channel.entered)
+        return lag
+
+    def _waiting_s(self, rank: Rank, wait: Wait | None, call: Call | None) -> float:
+        if wait is None:
+            return rank.process.still_s or 0.0
+        if call is None:
+            return self._stalled_s
+        return max(rank.age_of(call), 0.0)
 
 
-def _folded(rows: list[Row]) -> Row:
-    first, steps = rows[0], [row.step for row in rows if row.step is not None]
-    return Row(
+def _is_moving(job: JobView) -> bool:
+    ranks = job.ranks.values()
+    if any(rank.ages_s and rank.ages_s[-1] < _NOTICEABLE_S for rank in ranks):
+        return True
+    # Where some ranks have given no calls, only the capture's own clock covers them.
+    return job.capture.stalled_s < _NOTICEABLE_S and not all(rank.calls for rank in ranks)
+
+
+def _one_wait_of_each_rank(job: JobView) -> dict[int, Wait]:
+    """Returns each rank's last wait by the counters, preferring one from which somebody is absent."""
+    waits = align({number: rank.process for number, rank in job.ranks.items()})
+    waits.sort(key=lambda wait: bool(wait.absent))
+    return {wait.rank: wait for wait in waits}
+
+
+def _furthest_counts(job: JobView) -> dict[Group, int]:
+    furthest: defaultdict[Group, int] = defaultdict(int)
+    for rank in job.ranks.values():
+        for channel in rank.channels:
+            if channel.kind == "collective":
+                furthest[channel.group] = max(furthest[channel.group], channel.entered)
+    return furthest
+
+
+def _call_to_show(rank: Rank, wait: Wait | None) -> Call | None:
+    if wait is None:
+        return rank.last_call
+    return rank.call(wait.channel, wait.seq) or rank.last_call
+
+
+def _name_call(rank: Rank, wait: Wait | None, call: Call | None) -> str:
+    if call is None:
+        # An agent that is busy with a capture gives counters alone.
+        return f"#{wait.seq}" if wait else ""
+    label = rank.channel_of_call(call).group.label
+    if label == "default":
+        return f"{call.op} #{call.seq}"
+    return f"{call.op} #{call.seq} of {label}"
+
+
+def _as_one_row(rows: list[Row]) -> Row:
+    steps = [row.step for row in rows if row.step is not None]
+    return replace(
+        rows[0],
         ranks=tuple(row.ranks[0] for row in rows),
         hosts=tuple(sorted({row.hosts[0] for row in rows})),
-        state=first.state,
-        call=first.call,
         waiting_s=round(max(row.waiting_s for row in rows), 1),
         lag=max(row.lag for row in rows),
-        straggler=first.straggler,
         step=min(steps, default=None),
-        phase=first.phase,
     )

@@ -1,4 +1,4 @@
-"""Captures that nodes took apart from each other, as one."""
+"""Joins captures that nodes took apart from each other."""
 
 from msgspec.structs import replace
 
@@ -6,53 +6,80 @@ from flightrec.evidence.records import Capture, Process
 
 
 def is_partial(capture: Capture) -> bool:
-    ranks = _ranks(capture)
-    return not ranks or len({rank.rank for rank in ranks}) < max(rank.world_size or 0 for rank in ranks)
+    """Returns whether the capture may lack some of its job's ranks."""
+    ranks = _latest_ranks(capture)
+    if not ranks:
+        return True
+    world_size = max(process.world_size or 0 for process in ranks)
+    return len(_numbers(ranks)) < world_size
 
 
 def complements(one: Capture, other: Capture) -> bool:
-    """Whether they show different ranks of what can be one job."""
-    ours, theirs = _ranks(one), _ranks(other)
-    if not ours or not theirs:  # Ranks with no numbers have only their hosts to go by.
-        hosts = [{process.id.host for process in capture.processes} for capture in (one, other)]
-        return not ours and not theirs and all(hosts) and not hosts[0] & hosts[1]
+    """Returns whether the two show different ranks of what can be one job."""
+    ours = _latest_ranks(one)
+    theirs = _latest_ranks(other)
+    if not ours and not theirs:
+        # Ranks with no numbers have only their hosts to go by.
+        return _are_of_different_hosts(one, other)
+
     # A node that is left over has a copy of the ranks that had ended on the collector's.
-    shared = {rank.id for rank in ours} & {rank.id for rank in theirs if rank.state == "exited"}
-    theirs = [rank for rank in theirs if rank.id not in shared]
-    recorded = [rank for rank in (*ours, *theirs) if rank.ring]
-    alike = len({rank.world_size for rank in (*ours, *theirs)}) == 1 and len({r.id.attempt for r in recorded}) <= 1
-    return bool(theirs) and alike and not {rank.rank for rank in ours} & {rank.rank for rank in theirs}
+    our_ids = {process.id for process in ours}
+    theirs = [process for process in theirs if process.state != "exited" or process.id not in our_ids]
+    if not ours or not theirs:
+        return False
+
+    everyone = ours + theirs
+    world_sizes = {process.world_size for process in everyone}
+    attempts = {process.id.attempt for process in everyone if process.ring}
+    can_be_one_job = len(world_sizes) == 1 and len(attempts) <= 1
+    return can_be_one_job and _numbers(ours).isdisjoint(_numbers(theirs))
 
 
 def merged(one: Capture, other: Capture) -> Capture:
-    processes = {process.id: process for process in (*other.processes, *one.processes)}
-    hosts, faults = {process.host for process in processes}, tuple(dict.fromkeys((*one.faults, *other.faults)))
+    """Returns one capture with all that the two have. Where both have a process, the first one's stands."""
+    processes = {process.id: process for process in other.processes + one.processes}
+    hosts = {process_id.host for process_id in processes}
+    still_missing = {node.host: node for node in one.missing + other.missing if node.host not in hosts}
     return Capture(
-        trigger="fault" if "fault" in (one.trigger, other.trigger) else one.trigger,
+        trigger="fault" if other.trigger == "fault" else one.trigger,
         time=one.time,
         stalled_s=min(one.stalled_s, other.stalled_s),
-        processes=_of_one_attempt(tuple(processes.values())),
-        notes=tuple(dict.fromkeys((*one.notes, *other.notes))),
-        faults=faults,
+        processes=_as_one_attempt(tuple(processes.values())),
+        notes=tuple(dict.fromkeys(one.notes + other.notes)),
+        faults=tuple(dict.fromkeys(one.faults + other.faults)),
         communicators=one.communicators or other.communicators,
         devices=one.devices + other.devices,
         stop_signal=one.stop_signal or other.stop_signal,
-        missing=tuple({node.host: node for node in (*one.missing, *other.missing) if node.host not in hosts}.values()),
+        missing=tuple(still_missing.values()),
     )
 
 
-def _of_one_attempt(processes: tuple[Process, ...]) -> tuple[Process, ...]:
-    """Seen from outside, each node has torchrun's own count of restarts, and those differ."""
+def _are_of_different_hosts(one: Capture, other: Capture) -> bool:
+    our_hosts = {process.id.host for process in one.processes}
+    their_hosts = {process.id.host for process in other.processes}
+    return bool(our_hosts) and bool(their_hosts) and our_hosts.isdisjoint(their_hosts)
+
+
+def _as_one_attempt(processes: tuple[Process, ...]) -> tuple[Process, ...]:
+    """Gives unrecorded processes one attempt. Seen from outside, each node has torchrun's own count of restarts."""
     if any(process.ring for process in processes):
         return processes
     latest = max(process.id.attempt for process in processes)
-    return tuple(
-        replace(p, id=replace(p.id, attempt=latest), child_of=p.child_of and replace(p.child_of, attempt=latest))
-        for p in processes
-    )
+    return tuple(_with_attempt(process, latest) for process in processes)
 
 
-def _ranks(capture: Capture) -> list[Process]:
+def _with_attempt(process: Process, attempt: int) -> Process:
+    parent = process.child_of
+    if parent is not None:
+        parent = replace(parent, attempt=attempt)
+    return replace(process, id=replace(process.id, attempt=attempt), child_of=parent)
+
+
+def _latest_ranks(capture: Capture) -> list[Process]:
     ranks = [process for process in capture.processes if process.rank is not None]
-    attempt = max((rank.id.attempt for rank in ranks), default=0)
-    return [rank for rank in ranks if rank.id.attempt == attempt]
+    latest = max((process.id.attempt for process in ranks), default=0)
+    return [process for process in ranks if process.id.attempt == latest]
+
+
+def _numbers(ranks: list[Process]) -> set[int | None]:
+    return {process.rank for process in ranks}

@@ -1,42 +1,48 @@
-"""Errors in the analysis itself. A rule that raises costs only its own opinion, and the verdict says so."""
+"""Errors in the analysis itself. A step that raises costs only its own opinion, and the verdict says so."""
 
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
+from flightrec.evidence import causes
 from flightrec.evidence.masking import mask
 from flightrec.evidence.records import Capture
 from flightrec.evidence.verdict import State, Verdict
 
-CAUSE = "analysis-failed"
+CAUSE = causes.ANALYSIS_FAILED.id
+
+_LONGEST_DESCRIPTION = 200
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
 
-class Failures:
+class StepErrors:
+    """Runs the steps of the pipeline, and keeps a note of each one that raises."""
+
     def __init__(self) -> None:
         self.notes: list[str] = []
 
-    def attempt(self, rule: Callable[_P, _T], *args: _P.args, **kwargs: _P.kwargs) -> _T | None:
+    def attempt(self, step: Callable[_P, _T], *args: _P.args, **kwargs: _P.kwargs) -> _T | None:
+        """Returns the step's result, or None if it raises."""
         try:
-            return rule(*args, **kwargs)
+            return step(*args, **kwargs)
         except Exception as error:
-            self.notes.append(
-                f"flightrec's rule `{rule.__name__}` failed, so its opinion is missing: {describe(error)}"
-            )
+            note = f"flightrec's rule `{step.__name__}` failed, so its opinion is missing: {describe(error)}"
+            self.notes.append(note)
             return None
 
 
 def describe(error: Exception) -> str:
-    """Every error that the analysis outlives passes through here."""
-    return mask(repr(error))[:200]
+    """Returns the error in a short line, with no secrets. Every error that the analysis outlives passes here."""
+    return mask(repr(error))[:_LONGEST_DESCRIPTION]
 
 
-def without_analysis(capture: Capture, state: State, error: Exception) -> Verdict:
+def verdict_without_analysis(capture: Capture, state: State, error: Exception) -> Verdict:
+    """Returns the verdict for a capture on which the analysis has failed as a whole."""
     has_crashed = any(not fault.minor for fault in capture.faults)
     return Verdict(
         kind="crash" if has_crashed else "unknown",
-        cause=CAUSE,
+        cause=causes.ANALYSIS_FAILED.id,
         confidence="low",
         state=state,
         attempt=max((process.id.attempt for process in capture.processes), default=0),

@@ -1,1 +1,1 @@
-"""The rules. Each looks at a scene and gives a finding, or passes."""
+"""The rules, one in each module. A rule looks at the job, and gives a finding or passes. pipeline.py orders them."""

@@ -1,65 +1,136 @@
-"""Ranks that have issued a collective and do not see it complete, when their peers have seen that."""
+"""The rule for ranks that have issued a collective and do not see it complete, though their peers have seen that."""
 
 from collections import defaultdict
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from flightrec.analysis.finding import Behaviour, Finding
-from flightrec.analysis.rules.laggards import laggards
-from flightrec.analysis.scene import Scene
-from flightrec.analysis.wording import who_waits
+from flightrec.analysis.blame.roots import blame_roots
+from flightrec.analysis.finding import CulpritActivity, Finding
+from flightrec.analysis.view.job import JobView
+from flightrec.analysis.view.rank import Rank
+from flightrec.analysis.wording.waits import who_waits
+from flightrec.evidence import causes
 from flightrec.evidence.backends import backend_of
-from flightrec.evidence.ranges import name_ranks, sentence
+from flightrec.evidence.ranges import sentence
 from flightrec.evidence.records import Channel, Group
 from flightrec.progress import is_fresh
 
-_ONE_SIDED = ("broadcast", "reduce", "scatter", "gather", "send", "recv", "coalesced", "collective")
-_STEP = "Check that GPU (`nvidia-smi`, Xid lines in `dmesg`), its links, and the rank's output for a CUDA error."
+# One rank may finish these before another has begun them. The last two are calls whose op is not known.
+_ONE_SIDED_OPS = ("broadcast", "reduce", "scatter", "gather", "send", "recv", "coalesced", "collective")
+_MOST_CALLS_TO_CHECK = 64
+
+_ACTIVITY = CulpritActivity(
+    cause=causes.STALLED_DEVICE,
+    singular="stopped completing collectives that its peers completed",
+    plural="stopped completing collectives that their peers completed",
+    next_step="Check that GPU (`nvidia-smi`, Xid lines in `dmesg`), its links, and the rank's output for a CUDA error.",
+)
 
 
-def stalled_device(scene: Scene) -> Finding | None:
-    lags = _lags(scene)
-    cpu_side = laggards(scene) if lags else None
-    if cpu_side is not None and cpu_side.culprits:  # Then a lag of one call is more likely to follow from those.
-        lags = {rank: lag for rank, lag in lags.items() if lag[2] - lag[1] > 1 and rank not in cpu_side.culprits}
+@dataclass(frozen=True)
+class _Lag:
+    """How far a rank's count of completed collectives is behind the highest in a group."""
+
+    group: Group
+    completed: int
+    completed_by_peer: int
+
+    @property
+    def calls(self) -> int:
+        return self.completed_by_peer - self.completed
+
+
+def find_stalled_device(job: JobView) -> Finding | None:
+    lags = _find_lags(job)
     if not lags:
         return None
-    doing = "stopped completing collectives that"
-    behaviour = Behaviour("stalled-device", f"{doing} its peers completed", f"{doing} their peers completed", _STEP)
-    others = who_waits(scene, (wait for wait in scene.all_waits() if wait.rank not in lags))
-    who = sentence(name_ranks(lags, behaviour.singular, behaviour.plural))
-    evidence = tuple(
-        f'Rank {rank} completed #{own} of group "{group.label}", and a peer completed #{best}.'
-        for rank, (group, own, best) in sorted(lags.items())
-    )
-    finding = Finding(behaviour.cause, f"{who}; {others}." if others else f"{who}.", "medium", evidence=evidence)
-    finding = replace(finding, culprits=dict.fromkeys(lags, behaviour), next_steps=(_STEP,))
-    if cpu_side is None or not cpu_side.culprits:
-        return finding
+    on_cpu = blame_roots(job)
+    if on_cpu is None or not on_cpu.culprits:
+        return _blame_devices(job, lags)
+
+    # Some ranks are stuck on their CPUs, and a lag of one call is more likely to follow from that.
+    lags = {number: lag for number, lag in lags.items() if lag.calls > 1 and number not in on_cpu.culprits}
+    if not lags:
+        return None
     return replace(
-        cpu_side,
-        summary=f"{who}. {cpu_side.summary}",
-        culprits=finding.culprits | cpu_side.culprits,
-        evidence=evidence + cpu_side.evidence,
-        next_steps=(_STEP, *cpu_side.next_steps),
+        on_cpu,
+        summary=f"{_who_stalled(job, lags)}. {on_cpu.summary}",
+        culprits=dict.fromkeys(lags, _ACTIVITY) | on_cpu.culprits,
+        evidence=_describe_lags(job, lags) + on_cpu.evidence,
+        next_steps=(_ACTIVITY.next_step, *on_cpu.next_steps),
     )
 
 
-def _lags(scene: Scene) -> dict[int, tuple[Group, int, int]]:
-    """By rank: the group, its own count of completed calls, and the highest."""
-    groups: defaultdict[Group, dict[int, Channel]] = defaultdict(dict)
-    for number, rank in scene.ranks.items():
+def _blame_devices(job: JobView, lags: dict[int, _Lag]) -> Finding:
+    summary = _who_stalled(job, lags)
+    waits = [wait for wait in job.all_waits() if wait.rank not in lags]
+    if waits:
+        summary += f"; {who_waits(job, waits)}"
+    return Finding(
+        cause=causes.STALLED_DEVICE,
+        summary=summary + ".",
+        confidence="medium",
+        culprits=dict.fromkeys(lags, _ACTIVITY),
+        evidence=_describe_lags(job, lags),
+        next_steps=(_ACTIVITY.next_step,),
+    )
+
+
+def _who_stalled(job: JobView, lags: dict[int, _Lag]) -> str:
+    return sentence(job.names.ranks(lags, _ACTIVITY.singular, _ACTIVITY.plural))
+
+
+def _describe_lags(job: JobView, lags: dict[int, _Lag]) -> tuple[str, ...]:
+    lines = []
+    for number, lag in sorted(lags.items()):
+        own = f'{job.names.rank(number)} completed #{lag.completed} of group "{lag.group.label}"'
+        lines.append(sentence(f"{own}, and a peer completed #{lag.completed_by_peer}."))
+    return tuple(lines)
+
+
+def _find_lags(job: JobView) -> dict[int, _Lag]:
+    """Returns the largest lag of each rank that has one."""
+    largest: dict[int, _Lag] = {}
+    for group, channels in _fresh_device_channels(job).items():
+        for number, lag in _lags_in_group(job, group, channels).items():
+            if number not in largest or lag.calls > largest[number].calls:
+                largest[number] = lag
+    return largest
+
+
+def _fresh_device_channels(job: JobView) -> dict[Group, dict[int, Channel]]:
+    by_group: defaultdict[Group, dict[int, Channel]] = defaultdict(dict)
+    for number, rank in job.ranks.items():
         for channel in rank.channels:
-            on_a_device = backend_of(channel.group).may_run_on_device
-            if channel.kind == "collective" and on_a_device and is_fresh(channel) and not channel.closed:
-                groups[channel.group][number] = channel
-    lags: dict[int, tuple[Group, int, int]] = {}
-    for group, channels in groups.items():
-        best = max(channel.completed or 0 for channel in channels.values())
-        behind = {n: c.completed or 0 for n, c in channels.items() if (c.completed or 0) < min(best, c.entered)}
-        for number, own in behind.items():
-            # A root may finish a broadcast before the others have begun it. A broken link leaves many one short.
-            calls = (scene.ranks[number].call(channels[number], seq) for seq in range(own + 1, min(best, own + 64) + 1))
-            shared = [call for call in calls if call and call.op not in _ONE_SIDED]
-            if shared and (2 * len(behind) < len(channels) or any(call.seq > own + 1 for call in shared)):
-                lags[number] = max(lags.get(number, (group, 0, 0)), (group, own, best), key=lambda lag: lag[2] - lag[1])
+            is_in_use = channel.kind == "collective" and not channel.closed
+            if is_in_use and backend_of(channel.group).may_run_on_device and is_fresh(channel):
+                by_group[channel.group][number] = channel
+    return by_group
+
+
+def _lags_in_group(job: JobView, group: Group, channels: dict[int, Channel]) -> dict[int, _Lag]:
+    highest = max(channel.completed or 0 for channel in channels.values())
+    behind = {}
+    for number, channel in channels.items():
+        completed = channel.completed or 0
+        if completed < highest and completed < channel.entered:
+            behind[number] = _Lag(group, completed, completed_by_peer=highest)
+
+    # A broken link leaves many ranks one call short, so unless they are few, each must have missed a later call.
+    are_few = 2 * len(behind) < len(channels)
+    allowed_calls = 0 if are_few else 1
+    lags = {}
+    for number, lag in behind.items():
+        if _missed_shared_call(job.ranks[number], channels[number], lag, allowed_calls):
+            lags[number] = lag
     return lags
+
+
+def _missed_shared_call(rank: Rank, channel: Channel, lag: _Lag, allowed_calls: int) -> bool:
+    """Returns whether a peer has completed a call, past the allowed ones, that it could not without this rank."""
+    first = lag.completed + 1 + allowed_calls
+    last = min(lag.completed_by_peer, lag.completed + _MOST_CALLS_TO_CHECK)
+    for seq in range(first, last + 1):
+        call = rank.call(channel, seq)
+        if call is not None and call.op not in _ONE_SIDED_OPS:
+            return True
+    return False

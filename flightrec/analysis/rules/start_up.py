@@ -1,64 +1,112 @@
-"""Ranks that cannot form a job: one number claimed twice, or no agreement on how many there are."""
+"""The rule for ranks that cannot form a job: one number is claimed twice, or they disagree on how many there are."""
 
 from collections import Counter
 
-from flightrec.analysis.finding import Behaviour, Finding
-from flightrec.analysis.scene import Scene
-from flightrec.evidence.ranges import name_ranks, sentence
+from flightrec.analysis.finding import CulpritActivity, Finding
+from flightrec.analysis.view.job import JobView
+from flightrec.evidence import causes
+from flightrec.evidence.ranges import sentence
 from flightrec.evidence.records import Process
+from flightrec.progress import has_open_calls
 
-_SLOW_START_S = 10.0  # A rank with no RANK is unseen until it has imported torch.
+# A rank with no RANK in its environment is unseen until it has imported torch.
+_SLOW_START_S = 10.0
+_MOST_CLAIMANTS = 4
 
 
-def misconfigured(scene: Scene) -> Finding | None:
-    gave_up = {casualty.fault.id for casualty in scene.casualties if casualty.nature != "own"}
-    joining = [p for p in scene.capture.processes if p.rank is not None and _is_joining(p, p.id in gave_up)]
+def find_failed_start_up(job: JobView) -> Finding | None:
+    joining = _joining_processes(job)
     if not joining:
         return None
-    absent = set(range(max(process.world_size or 0 for process in joining))) - scene.ranks.keys()
-    return _duplicates(scene, absent) or _disagreement(scene) or _never_started(scene, absent, bool(gave_up))
+    world_size = max(process.world_size or 0 for process in joining)
+    unclaimed = set(range(world_size)) - job.ranks.keys()
+
+    if job.duplicates:
+        return _blame_duplicates(job, unclaimed)
+    return _find_odd_world_size(job) or _find_unstarted_ranks(job, unclaimed)
 
 
-def _is_joining(process: Process, gave_up: bool) -> bool:
-    channels = process.ring.channels if process.ring and (gave_up or process.state != "exited") else ()
-    return any(channel.group.is_start_up and (channel.completed or 0) < channel.entered for channel in channels)
+def _joining_processes(job: JobView) -> list[Process]:
+    """Returns the ranks that are in `init_process_group`, or were until they gave up or were ended."""
+    victims = {failure.fault.id for failure in job.failures if not failure.is_own}
+    joining = []
+    for process in job.capture.processes:
+        if process.rank is None or process.ring is None:
+            continue
+        if process.state == "exited" and process.id not in victims:
+            continue
+        if any(channel.group.is_start_up and has_open_calls(channel) for channel in process.ring.channels):
+            joining.append(process)
+    return joining
 
 
-def _duplicates(scene: Scene, absent: set[int]) -> Finding | None:
-    if not scene.duplicates:
-        return None
-    claimants = [p.id for p in scene.capture.processes if p.rank in scene.duplicates and p.state != "exited"]
-    pids = " and ".join(f"pid {process.pid} on {process.host}" for process in claimants[:4])
-    unclaimed = f", and nobody claims {name_ranks(absent)}" if absent else ""
-    step = "Give every process its own rank: check --node-rank, and that LOCAL_RANK is not used for RANK."
-    doing = "claimed by more than one process"
-    culprits = {number: Behaviour("duplicate-rank", f"is {doing}", f"are {doing}", step) for number in scene.duplicates}
-    summary = sentence(
-        f"{name_ranks(scene.duplicates, 'is', 'are')} claimed by {pids}{unclaimed}, so the job cannot start."
+def _blame_duplicates(job: JobView, unclaimed: set[int]) -> Finding:
+    claimants = []
+    for process in job.capture.processes:
+        if process.rank in job.duplicates and process.state != "exited":
+            claimants.append(f"pid {process.id.pid} on {process.id.host}")
+
+    summary = f"{job.names.ranks(job.duplicates, 'is', 'are')} claimed by {' and '.join(claimants[:_MOST_CLAIMANTS])}"
+    if unclaimed:
+        summary += f", and nobody claims {job.names.ranks(unclaimed)}"
+
+    activity = CulpritActivity.ongoing(
+        causes.DUPLICATE_RANK,
+        "claimed by more than one process",
+        next_step="Give every process its own rank: check --node-rank, and that LOCAL_RANK is not used for RANK.",
     )
-    return Finding("duplicate-rank", summary, "high", culprits=culprits, next_steps=(step,))
-
-
-def _disagreement(scene: Scene) -> Finding | None:
-    sizes = {number: rank.process.world_size for number, rank in scene.ranks.items() if rank.process.ring}
-    (usual, votes), *others = Counter(sizes.values()).most_common()
-    if not others:
-        return None
-    odd = [number for number, size in sizes.items() if size != usual]
-    step, doing = "Pass the same world size on every rank.", f"passed a world size of {sizes[odd[0]]}"
-    culprits = {number: Behaviour("wrong-world-size", doing, doing, step) for number in odd if 2 * votes > len(sizes)}
-    summary = sentence(f"{name_ranks(odd)} {doing} to init_process_group, where the others passed {usual}.")
-    return Finding("wrong-world-size", summary, "high", culprits=culprits, next_steps=(step,))
-
-
-def _never_started(scene: Scene, absent: set[int], gave_up: bool) -> Finding | None:
-    if not absent or any(wait.absent for wait in scene.all_waits()):
-        return None
-    if scene.capture.trigger == "timeout" and scene.capture.stalled_s < _SLOW_START_S and not gave_up:
-        return Finding("none", "The job is still starting.", "low", kind="healthy")
-    summary = (
-        f"{name_ranks(scene.ranks, 'waits', 'wait')} in init_process_group for a world size of {scene.size},"
-        f" but no process that flightrec sees is {name_ranks(absent)}."
+    return Finding(
+        cause=causes.DUPLICATE_RANK,
+        summary=sentence(f"{summary}, so the job cannot start."),
+        confidence="high",
+        culprits=dict.fromkeys(job.duplicates, activity),
+        next_steps=(activity.next_step,),
     )
-    step = "Make the world size equal the number of processes, and see that other nodes have started, under flightrec."
-    return Finding("wrong-world-size", sentence(summary), "medium", next_steps=(step,))
+
+
+def _find_odd_world_size(job: JobView) -> Finding | None:
+    sizes = {number: rank.process.world_size for number, rank in job.ranks.items() if rank.process.ring}
+    [(usual_size, votes)] = Counter(sizes.values()).most_common(1)
+    odd = [number for number, size in sizes.items() if size != usual_size]
+    if not odd:
+        return None
+
+    activity = CulpritActivity.past(
+        causes.WRONG_WORLD_SIZE,
+        f"passed a world size of {sizes[odd[0]]}",
+        next_step="Pass the same world size on every rank.",
+    )
+    who = sentence(job.names.ranks(odd))
+    has_majority = 2 * votes > len(sizes)
+    return Finding(
+        cause=causes.WRONG_WORLD_SIZE,
+        summary=f"{who} {activity.singular} to init_process_group, where the others passed {usual_size}.",
+        confidence="high",
+        culprits=dict.fromkeys(odd, activity) if has_majority else {},
+        next_steps=(activity.next_step,),
+    )
+
+
+def _find_unstarted_ranks(job: JobView, unclaimed: set[int]) -> Finding | None:
+    # A rank that has started and not yet joined is a plainer reason, which a later rule gives.
+    if not unclaimed or any(wait.absent for wait in job.all_waits()):
+        return None
+
+    is_early = job.capture.trigger == "timeout" and job.capture.stalled_s < _SLOW_START_S
+    has_anyone_given_up = any(not failure.is_own for failure in job.failures)
+    if is_early and not has_anyone_given_up:
+        return Finding(kind="healthy", cause=causes.NONE, summary="The job is still starting.", confidence="low")
+
+    who_waits = sentence(job.names.ranks(job.ranks, "waits", "wait"))
+    return Finding(
+        cause=causes.WRONG_WORLD_SIZE,
+        summary=(
+            f"{who_waits} in init_process_group for a world size of {job.size},"
+            f" but no process that flightrec sees is {job.names.ranks(unclaimed)}."
+        ),
+        confidence="medium",
+        next_steps=(
+            "Make the world size equal the number of processes,"
+            " and see that other nodes have started, under flightrec.",
+        ),
+    )

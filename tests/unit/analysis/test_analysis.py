@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from flightrec.analysis.graph import ends
 from flightrec.analysis.pipeline import analyze
+from flightrec.analysis.view.graph import ends
 from flightrec.evidence.frames import folded, site_of
 from flightrec.evidence.ranges import ranges
 from flightrec.evidence.records import Channel, Fault, Frame, Raised

@@ -1,0 +1,87 @@
+"""A culprit that waits for a process that it started: a DataLoader worker, or any other child."""
+
+from flightrec.analysis.activity.outside_io import is_writing
+from flightrec.analysis.finding import CulpritActivity
+from flightrec.analysis.view.own_signs import waits_for_unseen_loader
+from flightrec.analysis.view.rank import Rank
+from flightrec.analysis.wording.phrases import at_site
+from flightrec.evidence import causes
+
+
+def describe_wait_for_worker(rank: Rank, worker: Rank, worker_activity: CulpritActivity) -> CulpritActivity:
+    """Describes a rank by what the DataLoader worker that it waits for is doing."""
+    cause = causes.BUSY if worker_activity.cause.may_only_be_slow else causes.BLOCKED_ON_LOADER
+    evidence = f"it waits{at_site(rank.site)} for that worker"
+    if worker_activity.evidence:
+        evidence += f", and {worker_activity.evidence}"
+    return CulpritActivity.ongoing(
+        cause,
+        f"waiting for its DataLoader worker (pid {worker.process.id.pid}), which {worker_activity.singular}",
+        next_step=worker_activity.next_step,
+        evidence=evidence,
+        child=worker,
+    )
+
+
+def describe_unseen_loader(rank: Rank) -> CulpritActivity | None:
+    if not waits_for_unseen_loader(rank):
+        return None
+    return CulpritActivity.ongoing(
+        causes.BLOCKED_ON_LOADER,
+        "waiting for its DataLoader",
+        next_step="Take its workers' stacks too: `flightrec collect --pid PID`, or `py-spy dump` on each child.",
+        evidence="it is in _try_get_data",
+    )
+
+
+def awaited_child(rank: Rank) -> Rank | None:
+    """Returns the child that the rank's wait comes down to: one that works, or else the furthest down the line."""
+    awaited = rank.awaited_children()
+    if not awaited or rank.stack_changes or rank.moves_data:
+        return None
+    for child in reversed(awaited):
+        if child.is_working:
+            return child
+    return awaited[-1]
+
+
+def describe_wait_for_child(rank: Rank, child: Rank, child_activity: CulpritActivity) -> CulpritActivity:
+    """Describes a rank by what the child that it waits for is doing."""
+    pid = child.process.id.pid
+    name = f"child process {child.process.name} (pid {pid})"
+    if child.is_working:
+        return CulpritActivity.ongoing(
+            causes.BUSY,
+            f"waiting for its busy {name}",
+            next_step=f"If that process is meant to take this long, raise --timeout. If not, look at pid {pid}.",
+            evidence="that one uses the CPU or moves data",
+        )
+
+    where = at_site(rank.site)
+    if _has_filled_pipe_to(child, rank):
+        next_step = f"Read the child's output while you wait{where}, with `communicate()`, or send it to a file."
+        evidence = "that one has filled a pipe that the rank holds"
+    else:
+        next_step = f"Find what pid {pid} on {child.process.id.host} waits for, and give the call{where} a timeout."
+        if child.site:
+            next_step = child_activity.next_step
+        evidence = _describe_stuck_child(child, child_activity)
+    return CulpritActivity.ongoing(
+        causes.BLOCKED_ON_CHILD,
+        f"waiting for its {name}",
+        next_step=next_step,
+        evidence=evidence,
+    )
+
+
+def _has_filled_pipe_to(child: Rank, rank: Rank) -> bool:
+    thread = child.thread
+    return thread is not None and is_writing(thread) and rank.process.id.pid in thread.waits_for
+
+
+def _describe_stuck_child(child: Rank, activity: CulpritActivity) -> str:
+    text = f"that one {activity.singular}"
+    # Every other cause already says what the child is blocked in.
+    if activity.cause is causes.BLOCKED and child.thread and child.thread.syscall:
+        text += f" in {child.thread.syscall}()"
+    return text + at_site(child.site)

@@ -1,0 +1,57 @@
+"""Says why a rank is not where the others wait for it."""
+
+from collections.abc import Callable
+
+from flightrec.analysis.activity import children, locks, outside_io, process
+from flightrec.analysis.finding import CulpritActivity
+from flightrec.analysis.view.own_signs import awaited_loader_worker
+from flightrec.analysis.view.rank import Rank
+from flightrec.analysis.wording.phrases import at_site
+
+
+def activity_of(rank: Rank) -> CulpritActivity:
+    """Returns the first description that fits the rank."""
+    for describe in DESCRIPTIONS:
+        activity = describe(rank)
+        if activity is not None:
+            return activity
+    return process.describe_blocked(rank)
+
+
+def at_site_of_activity(rank: Rank, activity: CulpritActivity) -> str:
+    """Returns ` at train.py:41`, for the rank or for the child that its activity comes down to."""
+    process_at_fault = activity.child or rank
+    return at_site(process_at_fault.site)
+
+
+def _describe_through_worker(rank: Rank) -> CulpritActivity | None:
+    worker = awaited_loader_worker(rank)
+    if worker is None:
+        return None
+    return children.describe_wait_for_worker(rank, worker, activity_of(worker))
+
+
+def _describe_through_child(rank: Rank) -> CulpritActivity | None:
+    child = children.awaited_child(rank)
+    if child is None:
+        return None
+    return children.describe_wait_for_child(rank, child, activity_of(child))
+
+
+DESCRIPTIONS: tuple[Callable[[Rank], CulpritActivity | None], ...] = (
+    process.describe_exited,
+    process.describe_stopped,
+    locks.describe_mutex_deadlock,
+    process.describe_gil_holder,
+    # A wait for a child is a wait on a pipe or a socket too, so children come first.
+    _describe_through_worker,
+    children.describe_unseen_loader,
+    _describe_through_child,
+    outside_io.describe_socket_wait,
+    locks.describe_file_lock,
+    outside_io.describe_file_wait,
+    # Polling looks like work, so it comes before that.
+    locks.describe_lock_polling,
+    process.describe_working,
+    locks.describe_thread_lock,
+)

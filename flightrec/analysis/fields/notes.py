@@ -1,0 +1,137 @@
+"""The lines of `evidence` that no rule gives: what else bears on the verdict, and what the capture lacks.
+
+They keep a reader from taking silence for health.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from flightrec.analysis.finding import Finding
+from flightrec.analysis.view.job import JobView
+from flightrec.analysis.wording.failures import describe_failure
+from flightrec.analysis.wording.phrases import join_clauses
+from flightrec.analysis.wording.waits import name_node
+from flightrec.evidence.frames import user_frames
+from flightrec.evidence.ranges import sentence
+from flightrec.evidence.records import Device
+
+_MOST_DEVICES = 4
+
+
+def notes_before_finding(job: JobView) -> list[str]:
+    """Returns what may matter more than the finding's own evidence: silent nodes and faulty GPUs."""
+    faulty = [device for device in job.capture.devices if device.xids or device.ecc_errors or device.error]
+    devices = [_describe_device(job, device) for device in faulty[:_MOST_DEVICES]]
+    return [*_missing_nodes(job), *devices]
+
+
+def notes_after_finding(job: JobView, finding: Finding) -> list[str]:
+    notes = [
+        *_order_to_end(job, finding),
+        *_earlier_failures_of_children(job, finding),
+        *_edited_files(job, finding),
+        *_missing_native_stack(finding),
+    ]
+    of_the_capture = [sentence(note) + "." for note in job.capture.notes]
+    if job.is_from_files:
+        notes += of_the_capture
+        notes += _limits_of_files(job, finding)
+    elif finding.kind != "crash":
+        notes += of_the_capture
+        notes += _unrecorded_ranks(job)
+        notes += _notes_of_ranks(job)
+    return notes
+
+
+def _missing_nodes(job: JobView) -> Iterator[str]:
+    clauses = []
+    for node in job.missing_nodes:
+        clause = name_node(job, node)
+        if node.silent_s:
+            clause += f", silent for {node.silent_s:.0f} s"
+        clauses.append(clause)
+    if clauses:
+        yield f"Missing from this capture: {join_clauses(clauses)}."
+
+
+def _describe_device(job: JobView, device: Device) -> str:
+    users = []
+    for number, rank in job.ranks.items():
+        if rank.process.id.host == device.host and rank.process.id.pid in device.pids:
+            users.append(number)
+    name = f"GPU {device.index} on {device.host}"
+    if users:
+        name += f" ({job.names.ranks(users)})"
+
+    signs = []
+    if device.xids:
+        signs.append(f"Xid {', '.join(map(str, device.xids))}")
+    if device.ecc_errors:
+        signs.append(f"{device.ecc_errors} uncorrected ECC errors")
+    if device.error:
+        signs.append(device.error)
+    return f"{name} reports {' and '.join(signs)}."
+
+
+def _order_to_end(job: JobView, finding: Finding) -> Iterator[str]:
+    if job.capture.trigger == "stop" and finding.kind != "stopped":
+        by_signal = f" by {job.capture.stop_signal}" if job.capture.stop_signal else ""
+        yield f"The job was ended{by_signal} while it was stuck. The stacks are from before that."
+
+
+def _earlier_failures_of_children(job: JobView, finding: Finding) -> Iterator[str]:
+    for failure in job.failures:
+        if failure.is_minor_fault_of_child and failure.fault.rank in finding.culprits:
+            yield f"Earlier, {describe_failure(job.names, failure)}"
+    for crash in job.helper_crashes:
+        may_bear_on_culprit = crash.fault.rank is None or crash.fault.rank in finding.culprits
+        if may_bear_on_culprit and crash not in finding.failures:
+            yield f"Earlier, {describe_failure(job.names, crash)}, and the job went on."
+
+
+def _edited_files(job: JobView, finding: Finding) -> Iterator[str]:
+    stacks = [failure.frames for failure in finding.failures]
+    stacks += [job.ranks[number].frames for number in finding.culprits if number in job.ranks]
+    distinct = {id(stack): stack for stack in stacks}
+
+    names = set()
+    for stack in distinct.values():
+        names |= {frame.file.rpartition("/")[2] for frame in user_frames(stack) if frame.edited}
+    for name in sorted(names):
+        yield f"{name} has changed since the job started, so it is not quoted. Line numbers are the earlier version's."
+
+
+def _missing_native_stack(finding: Finding) -> Iterator[str]:
+    failure = finding.first_failure
+    if failure is None or failure.process is None:
+        return
+    if failure.fault.how == "signal" and not failure.native_frames:
+        for note in failure.process.notes:
+            yield f"Not captured: {note}."
+
+
+def _limits_of_files(job: JobView, finding: Finding) -> Iterator[str]:
+    without_stack = [number for number in finding.culprits if number not in job.ranks or not job.ranks[number].frames]
+    if finding.kind == "hang" and without_stack:
+        yield f"These files cannot tell what {job.names.ranks(without_stack, 'was', 'were')} doing."
+    elif finding.kind == "crash" and finding.failures:
+        yield "The log cannot tell what the other threads and ranks were doing at that moment."
+
+
+def _unrecorded_ranks(job: JobView) -> Iterator[str]:
+    unrecorded = job.unrecorded & job.reachable
+    # Where no rank at all is recorded, the finding says so.
+    if unrecorded and any(rank.process.ring for rank in job.ranks.values()):
+        yield sentence(f"{job.names.ranks(unrecorded, 'is', 'are')} not recorded.")
+
+
+def _notes_of_ranks(job: JobView) -> Iterator[str]:
+    """Yields the agents' reasons for each stack or ring that is missing."""
+    ranks_by_note: defaultdict[str, list[int]] = defaultdict(list)
+    for rank in job.ranks.values():
+        if rank.frames and rank.process.ring:
+            continue
+        for note in rank.process.notes:
+            ranks_by_note[note].append(rank.number)
+    for note, numbers in ranks_by_note.items():
+        yield sentence(f"{job.names.ranks(numbers)}: {note}.")

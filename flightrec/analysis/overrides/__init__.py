@@ -1,0 +1,1 @@
+"""The overrides. Each may replace the finding of a hang with a reason that lies behind it."""

@@ -1,0 +1,50 @@
+"""The override for a crash in which every fault that was seen is a reaction to a peer."""
+
+from dataclasses import replace
+
+from flightrec.analysis.finding import Finding
+from flightrec.analysis.view.job import JobView
+from flightrec.analysis.wording.failures import describe_failure, failure_evidence
+from flightrec.evidence import causes
+from flightrec.evidence.ranges import sentence
+from flightrec.evidence.records import CUT_OFF
+
+
+def prefer_peer_failure(job: JobView, finding: Finding) -> Finding | None:
+    """Calls it a crash. The finding's culprits stay only if they are what the others can have lost."""
+    if job.capture.trigger != "fault" or not job.failures or _was_stuck_first(job):
+        return None
+
+    have_culprits_left = bool(finding.culprits) and all(job.ranks[number].has_left for number in finding.culprits)
+    if finding.cause.ranks_disagree or have_culprits_left:
+        return replace(finding, kind="crash")
+
+    first = job.failures[0]
+    what = sentence(describe_failure(job.names, first)).rstrip(".")
+    if first.fault.output == (CUT_OFF,):
+        return Finding(
+            kind="crash",
+            cause=causes.UNKNOWN,
+            summary=f"{what}. A rank that only waits ends so too, and what came before is not in this log.",
+            confidence="low",
+            next_steps=("Give flightrec the whole log.",),
+        )
+    return Finding(
+        kind="crash",
+        cause=causes.UNKNOWN,
+        summary=f"{what}. That is a reaction to a peer, and flightrec cannot tell which.",
+        confidence="low",
+        failures=(first,),
+        evidence=tuple(failure_evidence(first)),
+        next_steps=("Look for a rank that left its group early or passed other sizes, and check the network.",),
+    )
+
+
+def _was_stuck_first(job: JobView) -> bool:
+    """Returns whether anything timed out, which makes it a hang whatever failed afterwards."""
+    if "timeout" in job.victims.values():
+        return True
+    if not job.is_from_files:
+        return False
+    # A log may not give the rank that timed out, and it shows a wait only once that has lasted too long.
+    return bool(job.waits) or any(failure.is_timeout for failure in job.failures)

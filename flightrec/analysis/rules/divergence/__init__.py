@@ -1,0 +1,5 @@
+"""The rule for ranks that do not issue what the majority issues. The hang often comes long after the difference."""
+
+from flightrec.analysis.rules.divergence.rule import find_divergence
+
+__all__ = ["find_divergence"]

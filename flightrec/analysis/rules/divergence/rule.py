@@ -1,0 +1,101 @@
+"""Compares the histories in each troubled group, and chooses which kind of divergence they show."""
+
+from collections import Counter
+
+from flightrec.analysis.finding import Finding
+from flightrec.analysis.rules.divergence.mismatch import blame_mismatch
+from flightrec.analysis.rules.divergence.out_of_step import blame_calls_after_the_end, blame_shifted, explains_the_stall
+from flightrec.analysis.rules.divergence.splits import find_split_mismatch
+from flightrec.analysis.view.call_shift import CallShift
+from flightrec.analysis.view.history import History, SharedHistory, histories_in
+from flightrec.analysis.view.history_groups import HistoryGroups
+from flightrec.analysis.view.job import JobView
+from flightrec.evidence.backends import backend_of
+from flightrec.evidence.records import Group
+from flightrec.progress import absent_from
+
+# The comparisons made so far, by the group's size and by how many members have each history.
+_Comparisons = dict[object, HistoryGroups]
+
+
+def find_divergence(job: JobView) -> Finding | None:
+    """Returns the first finding that has a culprit, or else the first of all."""
+    comparisons: _Comparisons = {}
+    without_culprit = None
+    for group in _troubled_groups(job):
+        finding = _judge_group(job, group, comparisons)
+        if finding is not None and finding.culprits:
+            return finding
+        without_culprit = without_culprit or finding
+    return without_culprit
+
+
+def _troubled_groups(job: JobView) -> list[Group]:
+    """Returns the groups in which ranks wait, or in which they gave up."""
+    groups = [wait.group for wait in job.all_waits() if wait.is_collective]
+    for number in job.gave_up:
+        rank = job.ranks[number]
+        if rank.last_call is not None:
+            groups.append(rank.channel_of_call(rank.last_call).group)
+    return [group for group in dict.fromkeys(groups) if not backend_of(group).is_setup]
+
+
+def _judge_group(job: JobView, group: Group, comparisons: _Comparisons) -> Finding | None:
+    histories = histories_in(group, job.ranks)
+    compared = _compare(histories, len(group.ranks()), comparisons)
+    shifts = _shifts_of_minority(group, histories, compared)
+
+    stuck_at = min((wait.seq for wait in job.waits_in(group)), default=None)
+    conflict = compared.first_conflict(stuck_at)
+    if conflict is not None:
+        odd = _differing_from_majority(histories, compared.majority, conflict)
+        odd_shifts = {number: shifts[number] for number in odd if number in shifts}
+        # If they were all out of step, some of them since earlier, then the conflict only follows from that.
+        began_earlier = any(shift.seq < conflict for shift in odd_shifts.values())
+        if began_earlier and len(odd_shifts) == len(odd):
+            return blame_shifted(job, group, odd_shifts, histories, compared.majority)
+        return blame_mismatch(job, group, conflict, histories, odd)
+
+    explaining = {number: shift for number, shift in shifts.items() if explains_the_stall(job, group, number, shift)}
+    if explaining:
+        return blame_shifted(job, group, explaining, histories, compared.majority)
+    if _have_most_left(job, group):
+        return blame_calls_after_the_end(job, group)
+    return find_split_mismatch(job, group)
+
+
+def _compare(histories: dict[int, History], group_size: int, comparisons: _Comparisons) -> HistoryGroups:
+    members = Counter(map(id, histories.values()))
+    key = (group_size, *members.items())
+    if key not in comparisons:
+        distinct = {id(history): history for history in histories.values()}
+        shared = [SharedHistory(history, members[identity]) for identity, history in distinct.items()]
+        comparisons[key] = HistoryGroups(shared, group_size)
+    return comparisons[key]
+
+
+def _shifts_of_minority(group: Group, histories: dict[int, History], compared: HistoryGroups) -> dict[int, CallShift]:
+    """Returns the ranks that are out of step, if they are fewer than half of the group."""
+    shifts = {}
+    for number, history in histories.items():
+        shift = compared.shift_of(history)
+        if shift is not None:
+            shifts[number] = shift
+    if 2 * len(shifts) >= len(group.ranks()):
+        return {}
+    return shifts
+
+
+def _differing_from_majority(histories: dict[int, History], majority: History, seq: int) -> set[int]:
+    if seq not in majority:
+        return set()
+    usual = majority[seq].demand
+    return {number for number, history in histories.items() if seq in history and history[seq].demand != usual}
+
+
+def _have_most_left(job: JobView, group: Group) -> bool:
+    """Returns whether most of the group is awaited, and all of those have finished."""
+    absent = absent_from(job.waits_in(group))
+    if 2 * len(absent) <= len(group.ranks()):
+        return False
+    return all(job.ranks[number].has_left for number in absent)

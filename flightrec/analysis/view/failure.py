@@ -1,0 +1,227 @@
+"""One process that has failed: where, and how."""
+
+import re
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from flightrec.analysis.failure_origin import FailureOrigin
+from flightrec.analysis.view.threads import Stack
+from flightrec.analysis.wording.phrases import brief_message
+from flightrec.evidence import causes
+from flightrec.evidence.causes import Cause
+from flightrec.evidence.frames import site_of
+from flightrec.evidence.records import Call, Fault, Frame, Process, Raised, ThreadStack
+from flightrec.evidence.verdict import Site
+
+_FATAL_SIGNALS = ("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGABRT")
+_EXIT_FUNCTIONS = ("Py_FinalizeEx", "__run_exit_handlers")
+# Every thread is in these, so that meeting another thread there means nothing.
+_RUNTIME_LIBRARY = re.compile(
+    r"^(?:libc[.-]|libpthread|libstdc\+\+|libgcc|libm[.-]|ld-|libffi|_ctypes|(?:lib)?python|libtorch|libc10)"
+)
+# Messages are compared by their starts, since the rest often has each rank's own numbers.
+_COMPARED_CHARACTERS = 60
+_COMPARED_CHARACTERS_OF_CUDA_ERROR = 40
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Failure:
+    """A process's first fault, with what the capture shows of that process."""
+
+    fault: Fault
+    origin: FailureOrigin
+    process: Process | None
+    # It had entered something that a peer had not.
+    was_ahead: bool = False
+
+    @property
+    def is_own(self) -> bool:
+        """Whether it failed for a reason of its own."""
+        return self.origin == "own"
+
+    @property
+    def is_timeout(self) -> bool:
+        return self.origin == "timeout"
+
+    @property
+    def is_peer_failure(self) -> bool:
+        return self.origin == "echo"
+
+    @property
+    def was_told_to_end(self) -> bool:
+        return self.origin == "ended"
+
+    @property
+    def is_bare_exit(self) -> bool:
+        """Whether only its exit was seen, because no handler ran."""
+        return self.fault.how == "exit"
+
+    @property
+    def is_minor_fault_of_child(self) -> bool:
+        return self.fault.minor and self.fault.child
+
+    @property
+    def raised(self) -> Raised | None:
+        return self.fault.exceptions[0] if self.fault.exceptions else None
+
+    @property
+    def message(self) -> str:
+        """The exception's message, in one short line."""
+        return brief_message(self.raised.message) if self.raised else ""
+
+    @property
+    def is_at_exit(self) -> bool:
+        """Whether the program had already ended."""
+        if self.fault.at_exit:
+            return True
+        return any(frame.native and frame.function.startswith(_EXIT_FUNCTIONS) for frame in self.frames)
+
+    @property
+    def is_out_of_memory(self) -> bool:
+        # A DataLoader reports its worker's SIGKILL in an exception.
+        was_killed = self.fault.signal == "SIGKILL" or "killed by signal: Killed" in self.message
+        return was_killed and bool(self.fault.out_of_memory)
+
+    @property
+    def cause(self) -> Cause:
+        if self.is_out_of_memory:
+            return causes.OUT_OF_MEMORY
+        if self.raised:
+            return causes.EXCEPTION
+        if self.fault.how == "signal" or self.fault.signal in _FATAL_SIGNALS:
+            return causes.CRASH_AT_EXIT if self.is_at_exit else causes.FATAL_SIGNAL
+        if self.fault.signal:
+            return causes.KILLED
+        return causes.EXITED
+
+    @cached_property
+    def threads(self) -> tuple[ThreadStack, ...]:
+        """Its threads, from the first sample with native frames, or else from the last sample."""
+        if self.process is None or not self.process.stacks:
+            return ()
+        for sample in self.process.stacks:
+            if sample.native:
+                return sample.threads
+        return self.process.stacks[-1].threads
+
+    @property
+    def last_call(self) -> Call | None:
+        if self.process is None or self.process.ring is None or not self.process.ring.calls:
+            return None
+        return self.process.ring.calls[-1]
+
+    @cached_property
+    def frames(self) -> Stack:
+        """Where it failed, or for a death that nothing saw, its last call."""
+        if self.raised:
+            return self.raised.frames
+        if self.is_bare_exit:
+            return self._stack_of_last_call()
+
+        frames = _frames_of_thread(self.threads, self.fault.thread)
+        if any(not frame.native for frame in frames):
+            return frames
+        # gdb has no Python frames, and the sampler has no others.
+        return frames + self._sampled_frames()
+
+    @cached_property
+    def site(self) -> Site | None:
+        return site_of(self.frames)
+
+    @cached_property
+    def native_frames(self) -> Stack:
+        return _below_python(self.frames)
+
+    @property
+    def library_frame(self) -> Frame | None:
+        """The innermost native frame that is not the runtime's own."""
+        for frame in self.native_frames:
+            if frame.library and not _RUNTIME_LIBRARY.search(library_name(frame)):
+                return frame
+        return None
+
+    @property
+    def key_frame(self) -> Frame | None:
+        """The native frame to name: the one in a library, or else the innermost that has a symbol."""
+        if self.library_frame is not None:
+            return self.library_frame
+        for frame in self.native_frames:
+            if has_symbol(frame):
+                return frame
+        return None
+
+    def threads_in_same_library(self) -> Iterator[tuple[ThreadStack, Frame]]:
+        """Yields each other thread in the library of the fault, and its frame there. It is the usual sign of a race."""
+        library_frame = self.library_frame
+        if library_frame is None:
+            return
+        for thread in self.threads:
+            if thread.tid == self.fault.thread:
+                continue
+            inside = [frame for frame in _below_python(thread.frames) if frame.library == library_frame.library]
+            if inside:
+                yield thread, inside[0]
+
+    def is_like(self, other: "Failure") -> bool:
+        """Returns whether the two failed in the same way at the same place."""
+        return self._likeness == other._likeness
+
+    @cached_property
+    def _likeness(self) -> Hashable:
+        fault = self.fault
+        if self.is_bare_exit:
+            return (fault.signal, fault.status)
+        exception = self.raised.name if self.raised else None
+        # CUDA errors of all kinds surface at the same line, which is the next synchronisation.
+        cuda_error = self.message[:_COMPARED_CHARACTERS_OF_CUDA_ERROR] if "CUDA error" in self.message else ""
+        return (fault.signal, exception, fault.child, self._place_to_compare(), cuda_error)
+
+    def _place_to_compare(self) -> Hashable:
+        if self.site is not None:
+            return self.site
+        if self.key_frame is not None and self.key_frame.function:
+            return self.key_frame.function
+        if self.frames:
+            return self.frames[0]
+        if self.raised:
+            return self.raised.message[:_COMPARED_CHARACTERS]
+        # A crash with no stack is like no other: it may be a peer failure that happens to share the signal.
+        return self.fault.id
+
+    def _stack_of_last_call(self) -> Stack:
+        if self.process is None or self.process.ring is None or self.last_call is None:
+            return ()
+        return self.process.ring.stack_of(self.last_call)
+
+    def _sampled_frames(self) -> Stack:
+        if self.process is None:
+            return ()
+        sampled: list[ThreadStack] = []
+        for sample in self.process.stacks:
+            if not sample.native:
+                sampled += sample.threads
+        return _frames_of_thread(tuple(sampled), self.fault.thread)
+
+
+def library_name(frame: Frame) -> str:
+    """Returns the file name of a native frame's library, without its folder."""
+    return frame.library.rpartition("/")[2]
+
+
+def has_symbol(frame: Frame) -> bool:
+    return not frame.function.startswith("??")
+
+
+def _frames_of_thread(threads: tuple[ThreadStack, ...], tid: int) -> Stack:
+    for thread in threads:
+        if thread.tid == tid:
+            return thread.frames
+    return ()
+
+
+def _below_python(frames: Stack) -> Stack:
+    for depth, frame in enumerate(frames):
+        if not frame.native:
+            return frames[:depth]
+    return frames

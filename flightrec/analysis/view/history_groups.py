@@ -1,0 +1,55 @@
+"""Compares a group's distinct histories with each other, and with the majority's."""
+
+from collections import defaultdict
+from functools import cached_property
+
+from flightrec.analysis.view.call_shift import CallShift, first_shift
+from flightrec.analysis.view.history import History, SharedHistory, majority_history
+
+# Gloo can get a call or two past a difference before anything shows.
+_RECENT_CALLS = 3
+
+# What each distinct history demands at one number, as pairs of the history's index and its demand.
+_Demands = frozenset[tuple[int, str]]
+
+
+class HistoryGroups:
+    """A group's members, sorted by their histories. In a large job, many groups can share one of these."""
+
+    def __init__(self, histories: list[SharedHistory], group_size: int) -> None:
+        self._histories = [shared.history for shared in histories]
+        self.majority = majority_history(histories, group_size)
+        self._shifts = {id(history): first_shift(history, self.majority) for history in self._histories}
+
+    def shift_of(self, history: History) -> CallShift | None:
+        """Returns where one of the histories gets out of step with the majority's."""
+        return self._shifts[id(history)]
+
+    def first_conflict(self, stuck_at: int | None) -> int | None:
+        """Returns the first recent number at which ranks ask for different things."""
+        last_numbers = [max(history) for history in self._histories if history]
+        if stuck_at is not None:
+            last_numbers.append(stuck_at)
+        last_old_number = min(last_numbers, default=0) - _RECENT_CALLS
+
+        # A difference that the ranks have got past before does no harm.
+        harmless = {demands for seq, demands in self._conflicts.items() if seq <= last_old_number}
+        for seq, demands in self._conflicts.items():
+            if seq > last_old_number and demands not in harmless:
+                return seq
+        return None
+
+    @cached_property
+    def _conflicts(self) -> dict[int, _Demands]:
+        """The demands at each number where they differ, in order."""
+        by_seq: defaultdict[int, dict[int, str]] = defaultdict(dict)
+        for index, history in enumerate(self._histories):
+            for seq, call in history.items():
+                by_seq[seq][index] = call.demand
+
+        conflicts = {}
+        for seq in sorted(by_seq):
+            demands = by_seq[seq]
+            if len(set(demands.values())) > 1:
+                conflicts[seq] = frozenset(demands.items())
+        return conflicts

@@ -1,0 +1,1 @@
+"""The phrases and sentences that several parts of the analysis use."""

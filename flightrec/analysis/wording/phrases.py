@@ -1,0 +1,58 @@
+"""Small pieces of sentences."""
+
+from flightrec.evidence.frames import place
+from flightrec.evidence.records import Frame, Group
+from flightrec.evidence.verdict import Site
+
+MOST_CLAUSES = 3
+LONGEST_MESSAGE = 200
+
+
+def join_clauses(clauses: list[str]) -> str:
+    """Returns the first few clauses, joined by semicolons, and says how many are left out."""
+    text = "; ".join(clauses[:MOST_CLAUSES])
+    left_out = len(clauses) - MOST_CLAUSES
+    if left_out > 0:
+        text += f"; and {left_out} more"
+    return text
+
+
+def at_site(site: Site | Frame | None) -> str:
+    """Returns ` at train.py:41`, or nothing if the place is not known."""
+    if site is None:
+        return ""
+    return f" at {place(site)}"
+
+
+def of_group(group: Group) -> str:
+    """Returns ` of group "tensor"`, or nothing for the default group."""
+    if group.label == "default":
+        return ""
+    return f' of group "{group.label}"'
+
+
+def with_full_stop(text: str) -> str:
+    if text.endswith((".", "!", "?")):
+        return text
+    return text + "."
+
+
+def without_module(exception_name: str) -> str:
+    """Returns `DistStoreError` for `torch.distributed.DistStoreError`."""
+    return exception_name.rpartition(".")[2]
+
+
+def brief_message(message: str) -> str:
+    """Returns an exception's message as one short line."""
+    lines = [line.strip() for line in message.splitlines() if line.strip()]
+    if not lines:
+        return ""
+
+    text = lines[0]
+    # torch wraps a worker's traceback in a message, and its last line is the worker's own error.
+    if len(lines) > 1 and "Traceback" in message:
+        text += f" … {lines[-1]}"
+
+    if len(text) > LONGEST_MESSAGE:
+        return text[: LONGEST_MESSAGE - 1] + "…"
+    return text
