@@ -115,7 +115,9 @@ def _oldest_open_call(channel: Channel, entered_by_all: int) -> int | None:
 
 
 def _transfer_waits(transfers: list[_RankChannel], recorded: set[int]) -> Iterator[Wait]:
-    counts = {(number, channel.kind, channel.peer): channel.entered for number, channel in transfers}
+    counts: dict[tuple[int, str, int | None], int] = {}
+    for number, channel in transfers:
+        counts[number, channel.kind, channel.peer] = channel.entered
     unreceived = _count_unreceived(transfers)
 
     for number, channel in transfers:
