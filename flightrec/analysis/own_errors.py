@@ -8,8 +8,6 @@ from flightrec.evidence.masking import mask
 from flightrec.evidence.records import Capture
 from flightrec.evidence.verdict import State, Verdict
 
-CAUSE = causes.ANALYSIS_FAILED.id
-
 _LONGEST_DESCRIPTION = 200
 
 _P = ParamSpec("_P")

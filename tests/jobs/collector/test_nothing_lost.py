@@ -30,7 +30,7 @@ BREAKER = """
             {how}
         {module}.{name} = broken
 """
-WHOLE_ANALYSIS = "analysis.pipeline:_in_one_row"
+WHOLE_ANALYSIS = "analysis.pipeline:analyze_flat_ranks"
 # Under Yama, this lets any process read the stacks of the one that runs it.
 READABLE_SLEEPER = """
     import ctypes, time

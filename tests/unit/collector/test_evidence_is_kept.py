@@ -26,7 +26,7 @@ def test_a_rule_that_raises_costs_only_its_own_opinion(monkeypatch, analysis_err
     def broken_rule(scene):
         raise KeyError("a bug of ours")
 
-    monkeypatch.setattr(pipeline, "_RULES", (broken_rule, *pipeline._RULES))
+    monkeypatch.setattr(pipeline, "RULES", (broken_rule, *pipeline.RULES))
     verdict = pipeline.analyze(laggard_among(4), "confirmed")
 
     assert [culprit.rank for culprit in verdict.culprits] == [2]
