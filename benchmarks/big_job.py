@@ -4,6 +4,9 @@ Its tensor peers wait for it, its pipeline's other stages for them, and the othe
 """
 
 import functools
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from flightrec.evidence.records import (
     Activity,
@@ -21,109 +24,279 @@ from flightrec.evidence.records import (
     ThreadState,
 )
 
-TENSOR = STAGES = 8
-REPLICA = TENSOR * STAGES
-HISTORY = 128
-STEP = 5000
-TORCH = "/env/lib/python3.11/site-packages/torch"
-# A step's calls, by channel. Those before 4 are the making of the groups, and 4 is the default group.
-IN_TENSOR, IN_DATA, RECEIVES, SENDS = 5, 6, 7, 8
+# A node holds one tensor group, which is one stage of one replica.
+TENSOR_SIZE = 8
+STAGES = 8
+REPLICA_SIZE = TENSOR_SIZE * STAGES
 LAYERS = 28
-PROGRAM = [RECEIVES, *[IN_TENSOR] * LAYERS, SENDS, IN_DATA]
-MODEL = tuple(Frame("forward", f"/job/model/part_{n}.py", 10 + n, source="x = self.layer(x)") for n in range(36))
-MAIN = (*MODEL, Frame("main", "/job/train.py", 88, source="loss = model(batch)"))
-WAIT = ("pthread_cond_wait", "std::condition_variable::wait(std::unique_lock<std::mutex>&)", "c10d::Work::wait()")
+STEP = 5000
+
+# The culprit is in the first stage of the middle replica, and has got through this many layers.
+CULPRIT_SHARD = 3
+CULPRIT_LAYERS = 10
+
+HISTORY_CALLS = 128
+# These steps make more calls than a history holds.
+HISTORY_STEPS = 5
+LAYER_STACKS = 8
+WORKER_THREADS = 10
+WORKER_KINDS = 4
+
+# These are indexes into a rank's channels. The first four are the making of its groups, and 4 is the default group.
+IN_TENSOR = 5
+IN_DATA = 6
+RECEIVES = 7
+SENDS = 8
+STEP_CHANNELS = (IN_TENSOR, IN_DATA, RECEIVES, SENDS)
+OPS = {IN_TENSOR: "all_reduce", IN_DATA: "all_reduce", RECEIVES: "recv", SENDS: "send"}
+
+TORCH = "/env/lib/python3.11/site-packages/torch"
+MODEL_FRAMES = tuple(Frame("forward", f"/job/model/part_{n}.py", 10 + n, source="x = self.layer(x)") for n in range(36))
+MAIN_FRAMES = (*MODEL_FRAMES, Frame("main", "/job/train.py", 88, source="loss = model(batch)"))
+CONDITION_WAIT = ("pthread_cond_wait", "std::condition_variable::wait(std::unique_lock<std::mutex>&)")
+
+
+class Groups(NamedTuple):
+    default: Group
+    tensor: Group
+    data: Group
+    pipeline: Group
+
+
+class MainStack(NamedTuple):
+    python: tuple[Frame, ...]
+    with_native: tuple[Frame, ...]
 
 
 def culprit_of(size):
-    return size // REPLICA // 2 * REPLICA + 3
+    middle_replica = size // REPLICA_SIZE // 2
+    return middle_replica * REPLICA_SIZE + CULPRIT_SHARD
 
 
 def capture(size):
-    return Capture("timeout", "2026-01-01T00:00:00+00:00", 5.0, tuple(rank(number, size) for number in range(size)))
+    ranks = tuple(rank(number, size) for number in range(size))
+    return Capture("timeout", "2026-01-01T00:00:00+00:00", 5.0, ranks)
 
 
 def rank(number, size, *, step=STEP, stuck=True, whole=True):
-    """As a capture gives it, or if it is not `whole`, a heartbeat."""
-    first, stage, shard = number // REPLICA * REPLICA, number // TENSOR % STAGES, number % TENSOR
-    culprit, pid = culprit_of(size), 1000 + shard
-    done = len(PROGRAM) if not stuck or first != culprit - 3 else 1 if stage else 11 if number == culprit else 12
-    program = [channel for channel in PROGRAM if (channel, stage) not in ((RECEIVES, 0), (SENDS, STAGES - 1))]
-    issued = tuple(program[: done - (stage == 0 and done < len(PROGRAM))])
-    waits = stuck and number != culprit
-    counts = {channel: step * program.count(channel) + issued.count(channel) for channel in PROGRAM}
-    groups = [
-        Group("0", "nccl", 0, ((0, size, 1),), "default_pg"),
-        Group(f"t{number // TENSOR}", "nccl", 0, ((number - shard, number - shard + TENSOR, 1),)),
-        Group(f"d{number % REPLICA}", "nccl", 0, ((number % REPLICA, size, REPLICA),)),
-        Group(f"p{first + shard}", "nccl", 0, ((first + shard, first + REPLICA, TENSOR),)),
-    ]
+    """Returns a rank as a capture gives it, or if it is not `whole`, as a heartbeat does."""
+    program = _program_of_stage(_stage_of(number))
+    issued = _issued_until_stuck(number, size, program) if stuck else program
+    is_waiting = stuck and number != culprit_of(size)
+    open_channel = issued[-1] if is_waiting else None
 
-    def counter(group, entered, is_open=False):
-        return Channel(group, "collective", entered, None, entered - is_open, 0.1, timeout_s=600.0)
+    entered = {}
+    for channel in STEP_CHANNELS:
+        entered[channel] = step * program.count(channel) + issued.count(channel)
 
-    channels = (
-        *(counter(Group(g.name.strip("0"), "setup", 0, g.members, g.description), 1) for g in groups),
-        counter(groups[0], 3),
-        *(counter(groups[at - 4], counts[at], waits and issued[-1] == at) for at in (IN_TENSOR, IN_DATA)),
-        Channel(groups[3], "recv", counts[RECEIVES], first + (number - TENSOR) % REPLICA),
-        Channel(groups[3], "send", counts[SENDS], first + (number + TENSOR) % REPLICA),
+    ring = Ring(
+        channels=_channels(number, size, entered, open_channel),
+        moves=sum(entered.values()),
+        gil_age_s=0.1,
     )
-    process_id = ProcessId(0, f"node{number // TENSOR:05}", pid, 1)
-    moves = sum(counts.values())
+    host = f"node{number // TENSOR_SIZE:05}"
+    pid = 1000 + number % TENSOR_SIZE
+    process = Process(
+        id=ProcessId(attempt=0, host=host, pid=pid, started=1),
+        state="sleeping",
+        rank=number,
+        world_size=size,
+        ring=ring,
+    )
     if not whole:
-        return Process(process_id, "sleeping", rank=number, world_size=size, ring=Ring(channels, moves, 0.1))
-    calls = _calls(tuple(program), issued, step)
-    ages_s = tuple([5.0 + 0.01 * n + number * 1e-6 for n in range(len(calls), 0, -1)])
-    python, native = _stacks(issued[-1] if waits else None)
-    sampled = Stacks("py-spy", (ThreadStack(pid, "MainThread", frames=python),))
-    others = [ThreadStack(10 * pid + n, f"worker {n}", frames=_worker(n % 4)) for n in range(10)]
-    return Process(
-        process_id,
-        "sleeping",
-        "python",
-        number,
-        size,
-        ring=Ring(channels, moves, 0.1, calls=calls, stacks=_call_stacks(), threads=(pid,), ages_s=ages_s),
-        threads=tuple(
-            ThreadState(t.tid, t.name, "sleeping", "futex_wait", "futex") for t in (*sampled.threads, *others)
+        return process
+    process = _with_history(process, _calls(program, issued, step))
+    return _with_stacks(process, _main_stack(open_channel))
+
+
+def _stage_of(number):
+    return number // TENSOR_SIZE % STAGES
+
+
+def _replica_of(number):
+    return number // REPLICA_SIZE
+
+
+@functools.cache
+def _program_of_stage(stage):
+    """Returns the channel of each call that a stage makes in one step."""
+    program = []
+    if stage > 0:
+        program.append(RECEIVES)
+    program += [IN_TENSOR] * LAYERS
+    if stage < STAGES - 1:
+        program.append(SENDS)
+    program.append(IN_DATA)
+    return tuple(program)
+
+
+def _issued_until_stuck(number, size, program):
+    """Returns the part of its program that a rank gets through in the last step."""
+    culprit = culprit_of(size)
+    if _replica_of(number) != _replica_of(culprit):
+        return program
+    if _stage_of(number) > 0:
+        return (RECEIVES,)
+    if number == culprit:
+        return program[:CULPRIT_LAYERS]
+    return program[: CULPRIT_LAYERS + 1]
+
+
+def _groups(number, size):
+    shard = number % TENSOR_SIZE
+    first_of_node = number - shard
+    place_in_replica = number % REPLICA_SIZE
+    first_of_replica = number - place_in_replica
+    first_of_pipeline = first_of_replica + shard
+    return Groups(
+        default=_group("0", range(size), "default_pg"),
+        tensor=_group(f"t{number // TENSOR_SIZE}", range(first_of_node, first_of_node + TENSOR_SIZE)),
+        data=_group(f"d{place_in_replica}", range(place_in_replica, size, REPLICA_SIZE)),
+        pipeline=_group(
+            f"p{first_of_pipeline}", range(first_of_pipeline, first_of_replica + REPLICA_SIZE, TENSOR_SIZE)
         ),
-        activity=Activity(0.4, 0.0, 0),
-        stacks=(sampled, sampled, sampled, Stacks("snapshot", (ThreadStack(pid, frames=native), *others), True)),
     )
 
 
-def _inside(channel):
-    op = {RECEIVES: "recv", SENDS: "send"}.get(channel, "all_reduce")
-    return Frame(op, f"{TORCH}/distributed/distributed_c10d.py", 3000 + channel, source="work.wait()")
+def _group(name, members, description=""):
+    run = (members.start, members.stop, members.step)
+    return Group(name, "nccl", 0, (run,), description)
+
+
+def _channels(number, size, entered, open_channel):
+    groups = _groups(number, size)
+    channels = []
+    for group in groups:
+        # The making of the default group has no name.
+        making = replace(group, name=group.name.strip("0"), backend="setup")
+        channels.append(_counter(making, entered=1))
+
+    first_of_replica = _replica_of(number) * REPLICA_SIZE
+    in_previous_stage = first_of_replica + (number - TENSOR_SIZE) % REPLICA_SIZE
+    in_next_stage = first_of_replica + (number + TENSOR_SIZE) % REPLICA_SIZE
+    return (
+        *channels,
+        _counter(groups.default, entered=3),
+        _counter(groups.tensor, entered[IN_TENSOR], is_open=open_channel == IN_TENSOR),
+        _counter(groups.data, entered[IN_DATA], is_open=open_channel == IN_DATA),
+        Channel(groups.pipeline, "recv", entered[RECEIVES], peer=in_previous_stage),
+        Channel(groups.pipeline, "send", entered[SENDS], peer=in_next_stage),
+    )
+
+
+def _counter(group, entered, *, is_open=False):
+    return Channel(
+        group=group,
+        kind="collective",
+        entered=entered,
+        completed=entered - 1 if is_open else entered,
+        completed_age_s=0.1,
+        timeout_s=600.0,
+    )
+
+
+def _with_history(process, calls):
+    # As in a real job, no two ranks have the same ages.
+    skew_s = process.rank * 1e-6
+    ages_s = [5.0 + 0.01 * calls_ago + skew_s for calls_ago in range(len(calls), 0, -1)]
+    ring = replace(
+        process.ring,
+        calls=calls,
+        stacks=_call_stacks(),
+        threads=(process.id.pid,),
+        ages_s=tuple(ages_s),
+    )
+    return replace(process, ring=ring)
+
+
+def _with_stacks(process, main_stack):
+    pid = process.id.pid
+    main_thread = ThreadStack(pid, "MainThread", frames=main_stack.python)
+    workers = []
+    for number in range(WORKER_THREADS):
+        frames = _worker_frames(number % WORKER_KINDS)
+        workers.append(ThreadStack(10 * pid + number, f"worker {number}", frames=frames))
+
+    thread_states = []
+    for thread in (main_thread, *workers):
+        thread_states.append(ThreadState(thread.tid, thread.name, "sleeping", "futex_wait", "futex"))
+
+    sample = Stacks("py-spy", (main_thread,))
+    native_main_thread = ThreadStack(pid, frames=main_stack.with_native)
+    snapshot = Stacks("snapshot", (native_main_thread, *workers), native=True)
+    return replace(
+        process,
+        name="python",
+        threads=tuple(thread_states),
+        activity=Activity(span_s=0.4, cpu_s=0.0, io_bytes=0),
+        stacks=(sample, sample, sample, snapshot),
+    )
+
+
+# Equal ranks share what the functions below return, as they do once a collector has decoded them.
 
 
 @functools.cache
 def _calls(program, issued, step):
-    calls, counts = [], {channel: (step - 5) * program.count(channel) for channel in program}
-    for at, channel in (*[*enumerate(program)] * 5, *enumerate(issued)):
-        counts[channel] += 1
-        operands = Operands("bfloat16", 1, 0, ((4096, 1024 * channel),))
-        stack = 4 + at % 8 if channel == IN_TENSOR else channel - IN_TENSOR
-        op = _inside(channel).function
-        calls.append(Call(channel, counts[channel], op, torch_seq=counts[channel], stack=stack, operands=operands))
-    return tuple(calls[-HISTORY:])
+    first_step = step - HISTORY_STEPS
+    seqs = {channel: first_step * program.count(channel) for channel in program}
+    steps = [program] * HISTORY_STEPS + [issued]
+    calls = []
+    for channels in steps:
+        for position, channel in enumerate(channels):
+            seqs[channel] += 1
+            calls.append(_call(channel, seqs[channel], position))
+    return tuple(calls[-HISTORY_CALLS:])
+
+
+def _call(channel, seq, position):
+    # This is an index into `_call_stacks`.
+    stack = STEP_CHANNELS.index(channel)
+    if channel == IN_TENSOR:
+        stack = len(STEP_CHANNELS) + position % LAYER_STACKS
+    shape = (4096, 1024 * channel)
+    return Call(
+        channel=channel,
+        seq=seq,
+        op=OPS[channel],
+        torch_seq=seq,
+        stack=stack,
+        operands=Operands("bfloat16", inputs=1, outputs=0, input_shapes=(shape,)),
+    )
 
 
 @functools.cache
 def _call_stacks():
-    channels = (*range(IN_TENSOR, SENDS + 1), *[IN_TENSOR] * 8)
-    return tuple((_inside(channel), Frame("layer", "/job/parallel.py", n), *MAIN) for n, channel in enumerate(channels))
+    channels = [*STEP_CHANNELS] + [IN_TENSOR] * LAYER_STACKS
+    stacks = []
+    for line, channel in enumerate(channels):
+        layer = Frame("layer", "/job/parallel.py", line)
+        stacks.append((_torch_frame(channel), layer, *MAIN_FRAMES))
+    return tuple(stacks)
 
 
 @functools.cache
-def _stacks(channel):
-    python = (_inside(channel) if channel else Frame("load", "/job/data.py", 41, source="time.sleep(999)"), *MAIN)
-    below = WAIT if channel else ("clock_nanosleep",)
-    return python, (*(Frame(name, native=True, library=f"{TORCH}/lib/libtorch_cpu.so") for name in below), *python)
+def _main_stack(open_channel):
+    if open_channel is None:
+        innermost = Frame("load", "/job/data.py", 41, source="time.sleep(999)")
+        native = _native_frames("clock_nanosleep")
+    else:
+        innermost = _torch_frame(open_channel)
+        native = _native_frames(*CONDITION_WAIT, "c10d::Work::wait()")
+    python = (innermost, *MAIN_FRAMES)
+    return MainStack(python, with_native=(*native, *python))
 
 
 @functools.cache
-def _worker(kind):
-    names = (*WAIT[:2], *(f"pool_{kind}::run<{n}>(std::vector<at::Tensor> const&)" for n in range(8)), "clone")
-    return tuple(Frame(name, native=True, library=f"{TORCH}/lib/libtorch_cpu.so") for name in names)
+def _worker_frames(kind):
+    pool = [f"pool_{kind}::run<{depth}>(std::vector<at::Tensor> const&)" for depth in range(8)]
+    return _native_frames(*CONDITION_WAIT, *pool, "clone")
+
+
+def _torch_frame(channel):
+    return Frame(OPS[channel], f"{TORCH}/distributed/distributed_c10d.py", 3000 + channel, source="work.wait()")
+
+
+def _native_frames(*functions):
+    library = f"{TORCH}/lib/libtorch_cpu.so"
+    return tuple(Frame(function, native=True, library=library) for function in functions)

@@ -1,85 +1,166 @@
-"""Simulated: 16,384 ranks into the real collector, and the analysis alone up to 131,072."""
+"""Simulated: 16,384 ranks into the real collector, and the analysis alone up to 131,072.
+
+With `-v` the collector's standard error is shown.
+"""
 
 import json
+import math
 import socket
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import big_job
 import psutil
 from figures import show, spread
-from simulated_agents import Agents, start_collector
+from simulated_agents import JOB_NAME, RANKS_A_NODE, Agents, start_collector
 
-from flightrec.analysis.pipeline import analyze
+from flightrec.analysis import analyze
 
-SIZE = 16384
+COLLECTOR_SIZE = 16384
+ANALYSIS_SIZES = (8192, 32768, 131072)
+REPEATS = 3
 TIMEOUT_S = 20.0
+# The collector's share of a core is measured for `WATCHED_S`, once it has had `SETTLING_S` to set the agents' pace.
+SETTLING_S = 4.0
 WATCHED_S = 15.0
+TEST_SUPPORT = Path(__file__).parents[1] / "tests" / "support"
 
 
-def collect(size):
-    """The collector's share of a core while the job moves, its seconds from trigger to verdict, and its peak bytes."""
-    with tempfile.TemporaryDirectory() as out, socket.create_server(("127.0.0.1", 0)) as free:
-        port, agents = free.getsockname()[1], Agents(size, out, TIMEOUT_S)
-        free.close()
-        collector = start_collector(out, port, stderr=None if "-v" in sys.argv else subprocess.DEVNULL)
+class CollectorRun(NamedTuple):
+    core_share: float
+    trigger_to_verdict_s: float
+    peak_bytes: int
+    page_bytes: int
+    page_opens_s: float
+
+
+def run_collector(size):
+    """Runs a collector through a job that moves and then hangs, and returns its figures."""
+    stderr = None if "-v" in sys.argv else subprocess.DEVNULL
+    with tempfile.TemporaryDirectory() as out:
+        agents = Agents(size, out, TIMEOUT_S)
+        port = find_free_port()
+        collector = start_collector(out, port, stderr=stderr)
         try:
             agents.connect(port)
-            agents.until(lambda: len(agents.greeted) == size // 8, 120)
-            process, settled = psutil.Process(collector.pid), time.monotonic() + 4
-            agents.until(lambda: time.monotonic() > settled, 60)
-            started, cpu_s = time.monotonic(), sum(process.cpu_times()[:2])
-            agents.until(lambda: time.monotonic() > started + WATCHED_S, 60)
-            share = (sum(process.cpu_times()[:2]) - cpu_s) / (time.monotonic() - started)
-            agents.stuck, path = True, Path(out, "big/incident-001/verdict.json")
-            agents.until(path.exists, 180)
-            verdict_s = time.monotonic() - agents.asked_at["stall"]
-            assert [c["rank"] for c in json.loads(path.read_text())["culprits"]] == [big_job.culprit_of(size)]
-            peak = Path(f"/proc/{collector.pid}/status").read_text().partition("VmHWM:")[2].split()[0]
-            return share, verdict_s, int(peak) << 10, open_page(path.with_name("report.html"))
+            agents.until(lambda: len(agents.greeted) == size // RANKS_A_NODE, 120)
+            incident = Path(out, JOB_NAME, "incident-001")
+            return measure_collector(psutil.Process(collector.pid), agents, incident, size)
         finally:
             collector.kill()
             collector.wait()
             agents.close()
 
 
-def open_page(path):
-    """Its bytes, and the seconds until Chromium has laid it out."""
-    sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
+def measure_collector(collector, agents, incident, size):
+    play_for(agents, SETTLING_S)
+    core_share = measure_core_share(collector, agents)
+
+    agents.stuck = True
+    verdict_file = incident / "verdict.json"
+    agents.until(verdict_file.exists, 180)
+    trigger_to_verdict_s = time.monotonic() - agents.asked_at["stall"]
+    verdict = json.loads(verdict_file.read_text())
+    assert [culprit["rank"] for culprit in verdict["culprits"]] == [big_job.culprit_of(size)]
+
+    page = incident / "report.html"
+    return CollectorRun(
+        core_share=core_share,
+        trigger_to_verdict_s=trigger_to_verdict_s,
+        peak_bytes=read_peak_bytes(collector),
+        page_bytes=page.stat().st_size,
+        page_opens_s=time_page(page),
+    )
+
+
+def measure_core_share(collector, agents):
+    started = time.monotonic()
+    cpu_before_s = read_cpu_s(collector)
+    play_for(agents, WATCHED_S)
+    used_s = read_cpu_s(collector) - cpu_before_s
+    return used_s / (time.monotonic() - started)
+
+
+def play_for(agents, seconds):
+    end = time.monotonic() + seconds
+    agents.until(lambda: time.monotonic() > end, 60)
+
+
+def find_free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        _, port = server.getsockname()
+        return port
+
+
+def read_cpu_s(process):
+    times = process.cpu_times()
+    return times.user + times.system
+
+
+def read_peak_bytes(process):
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    _, _, after_label = status.partition("VmHWM:")
+    kibibytes = int(after_label.split()[0])
+    return kibibytes * 1024
+
+
+def time_page(path):
+    """Returns the seconds until Chromium has laid the page out, or NaN if it is not installed."""
+    sys.path.append(str(TEST_SUPPORT))
     import browser
 
     if not browser.is_installed():
-        return path.stat().st_size, float("nan")
+        return math.nan
     with browser.chromium() as driver:
         started = time.monotonic()
         driver.get(path.as_uri())
+        # Reading a height makes the browser finish its layout.
         driver.execute_script("return document.body.offsetHeight")
-        return path.stat().st_size, time.monotonic() - started
+        return time.monotonic() - started
 
 
-def analysis_s(size):
-    capture, times = big_job.capture(size), []
-    for _ in range(3):
+def time_analysis(size):
+    """Returns the seconds that each of several analyses of one capture has taken."""
+    capture = big_job.capture(size)
+    times_s = []
+    for _ in range(REPEATS):
         started = time.monotonic()
-        assert [c.rank for c in analyze(capture, "confirmed").culprits] == [big_job.culprit_of(size)]
-        times.append(time.monotonic() - started)
-    return times
+        verdict = analyze(capture, "confirmed")
+        times_s.append(time.monotonic() - started)
+        assert [culprit.rank for culprit in verdict.culprits] == [big_job.culprit_of(size)]
+    return times_s
+
+
+def show_collector_figures():
+    print(f"{COLLECTOR_SIZE} ranks on {COLLECTOR_SIZE // RANKS_A_NODE} simulated agents")
+    runs = [run_collector(COLLECTOR_SIZE) for _ in range(REPEATS)]
+    core_shares = [run.core_share for run in runs]
+    verdicts_s = [run.trigger_to_verdict_s for run in runs]
+    peaks_mb = [run.peak_bytes / 1e6 for run in runs]
+    pages_s = [run.page_opens_s for run in runs]
+    page_mb = runs[0].page_bytes / 1e6
+
+    show("the collector on heartbeats, in cores (target 0.5)", spread(core_shares))
+    show("trigger to verdict (target 10 s)", spread(verdicts_s, " s", 1))
+    show("the collector's peak (target 2,000 MB)", spread(peaks_mb, " MB", 0))
+    show(f"report.html, of {page_mb:.2f} MB, opens in (target 2 s)", spread(pages_s, " s"))
+
+
+def show_analysis_figures():
+    print("The analysis alone, simulated (target 30 s, and linear)")
+    for size in ANALYSIS_SIZES:
+        times_s = time_analysis(size)
+        microseconds_a_rank = min(times_s) / size * 1e6
+        show(f"{size} ranks", f"{spread(times_s, ' s')}, {microseconds_a_rank:.0f} µs a rank")
 
 
 def main():
-    print(f"{SIZE} ranks on {SIZE // 8} simulated agents")
-    shares, verdicts_s, peaks, pages = zip(*(collect(SIZE) for _ in range(3)), strict=True)
-    show("the collector on heartbeats, in cores (target 0.5)", spread(shares))
-    show("trigger to verdict (target 10 s)", spread(verdicts_s, " s", 1))
-    show("the collector's peak (target 2,000 MB)", spread([peak / 1e6 for peak in peaks], " MB", 0))
-    show(f"report.html, of {pages[0][0] / 1e6:.2f} MB, opens in (target 2 s)", spread([s for _, s in pages], " s"))
-    print("The analysis alone, simulated (target 30 s, and linear)")
-    for size in (8192, 32768, 131072):
-        times = analysis_s(size)
-        show(f"{size} ranks", f"{spread(times, ' s')}, {min(times) / size * 1e6:.0f} µs a rank")
+    show_collector_figures()
+    show_analysis_figures()
 
 
 if __name__ == "__main__":
