@@ -1,31 +1,39 @@
 """The daemon on each node. It finds the ranks, reads their rings, captures their stacks and talks to the collector."""
 
-from flightrec.agent.capture import Capturer, Toolbox
+from flightrec.agent.capture import Capturer
 from flightrec.agent.faults.inbox import Inbox
 from flightrec.agent.faults.messages import SignalReport
 from flightrec.agent.loop import Agent
 from flightrec.agent.processes.procfs import is_python
 from flightrec.agent.processes.ring import RingReader
 from flightrec.agent.processes.unrecorded_job import UnrecordedJob
-from flightrec.agent.stacks.itself import ask, can_answer
-from flightrec.agent.stacks.snapshot import is_possible, knows_this_processor, take
-from flightrec.agent.stacks.tool import Runner, Tool, ToolError
+from flightrec.agent.stacks.command_tool import CommandTool
+from flightrec.agent.stacks.gdb import Gdb
+from flightrec.agent.stacks.pyspy import PySpy
+from flightrec.agent.stacks.pystack import PyStack
+from flightrec.agent.stacks.self_dump import can_dump_itself, request_dumps
+from flightrec.agent.stacks.snapshot import can_take_snapshots, can_unwind_this_processor, take_snapshots
+from flightrec.agent.stacks.tool import Runner, ToolError
+from flightrec.agent.stacks.toolbox import Toolbox
 
 __all__ = [
     "Agent",
     "Capturer",
+    "CommandTool",
+    "Gdb",
     "Inbox",
+    "PySpy",
+    "PyStack",
     "RingReader",
     "Runner",
     "SignalReport",
-    "Tool",
     "ToolError",
     "Toolbox",
     "UnrecordedJob",
-    "ask",
-    "can_answer",
-    "is_possible",
+    "can_dump_itself",
+    "can_take_snapshots",
+    "can_unwind_this_processor",
     "is_python",
-    "knows_this_processor",
-    "take",
+    "request_dumps",
+    "take_snapshots",
 ]

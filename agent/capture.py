@@ -1,48 +1,52 @@
-"""A capture of this node, in tiers from the cheapest to the one that costs the job most.
+"""Captures this node, in tiers from the cheapest to the one that costs the job most.
 
-1. The rings and /proc.
-2. py-spy on every rank and child, several times, to tell stuck from slow.
-   Where it is forbidden, a process gives its own stacks.
-3. The ranks' native stacks: a snapshot, else gdb.
-4. After the verdict: the children's native stacks, and gdb on the suspects.
+1. The rings, /proc and the passive probes.
+2. Python stacks of every rank and child, several times, to tell stuck from slow.
+3. The ranks' native stacks.
+4. After the verdict: the children's native stacks, and a debugger on the suspects.
 
-None of that disturbs a system call. pystack stops every thread, so it is only for a process that is about to die, or
-for a capture that somebody has asked for and that no snapshot can serve.
+`stacks/toolbox.py` says which tools serve each tier.
 """
 
 import time
-from collections.abc import Collection, Container, Sequence
+from collections.abc import Collection, Container
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
 from flightrec.agent.faults.raising import dead_threads, raising
-from flightrec.agent.probes.gpus import Look
-from flightrec.agent.probes.nvml import Nvml
-from flightrec.agent.processes import procfs
+from flightrec.agent.probes import PROBES
+from flightrec.agent.probes.nvml_client import NvmlClient
+from flightrec.agent.probes.probe import Node, Stage
+from flightrec.agent.probes.runner import ProbeRunner
 from flightrec.agent.processes.child_waits import ChildWaits
-from flightrec.agent.processes.rank_table import pid_of
 from flightrec.agent.processes.secrets import secrets_of
-from flightrec.agent.stacks.gdb import Gdb
-from flightrec.agent.stacks.pyspy import PySpy
-from flightrec.agent.stacks.pystack import PyStack
 from flightrec.agent.stacks.results import StackResults
-from flightrec.agent.stacks.sources import Sources
-from flightrec.agent.stacks.tool import Runner, Tool
+from flightrec.agent.stacks.tool import Runner, ToolContext
+from flightrec.agent.stacks.toolbox import Toolbox
+from flightrec.agent.stacks.usage import Usage, read_usage, with_kernel_state
 from flightrec.agent.stall import Stall
 from flightrec.evidence.masking import masked
-from flightrec.evidence.records import Activity, LateStacks, Process, ProcessId, Supplement
+from flightrec.evidence.records import LateStacks, Process, ProcessId, Supplement
 from flightrec.runtime import Runtime
 from flightrec.transport import NodeCapture, NodeSupplement, TakeCapture, TakeSupplement
+
+__all__ = ["Capturer", "JobProcesses", "Toolbox"]
 
 _SAMPLES = 3
 _SAMPLES_WITHOUT_RINGS = 7
 _SAMPLE_GAP_S = 0.15
-_EXACT_S = 0.6
+_SAMPLE_GAP_IN_A_CRASH_S = 0.075
+_EXACT_COMPLETION_DEADLINE_S = 0.6
+_EXACT_COMPLETION_POLL_S = 0.02
+
+# Crowding the CPUs lengthens each rank's pause, and shortens the whole. In a crash only the whole matters.
+_TOOL_RUNS_PER_CPU = 1
+_TOOL_RUNS_PER_CPU_IN_A_CRASH = 2
 
 
-class Population(Protocol):
+class JobProcesses(Protocol):
     """The processes of a job on this node."""
 
     def recorded_ranks(self, *, history: bool = False, as_of_s: float | None = None) -> list[Process]: ...
@@ -53,118 +57,174 @@ class Population(Protocol):
 
 
 @dataclass(frozen=True)
-class Toolbox:
-    sampler: Tool
-    tracer: Tool
-    debugger: Tool
-
-    @classmethod
-    def standard(cls) -> "Toolbox":
-        return cls(PySpy(), PyStack(), Gdb())
-
-
-@dataclass(frozen=True)
 class Capturer:
     runtime: Runtime | None  # None for a job that was not started under flightrec.
-    census: Population
+    processes: JobProcesses
     runner: Runner
     tools: Toolbox
-    nvml: Nvml = field(default_factory=Nvml)
+    nvml: NvmlClient = field(default_factory=NvmlClient)
 
     def capture(self, request: TakeCapture, dying: Collection[ProcessId]) -> NodeCapture:
-        """`dying` are held by their crash handlers, and their stacks are taken apart. More may join."""
-        secrets = secrets_of(process.id.pid for process in self.census.recorded_ranks())
-        return masked(self._capture(request, dying, secrets), secrets)
+        """Returns the node's part of a capture, with the job's secrets masked.
 
-    def _capture(self, request: TakeCapture, dying: Collection[ProcessId], secrets: set[str]) -> NodeCapture:
-        """Adds the secrets of the processes that it finds."""
-        # Crowding the CPUs lengthens each rank's pause, and shortens the whole. In a crash only the whole matters.
-        findings = StackResults(self.runner, 2 if dying else 1, secrets)
-        if request.depth == "rings":
-            ranks = self.census.recorded_ranks(history=True)
-            return NodeCapture(request.request, tuple(map(findings.added_to, ranks)), request.stalled_s)
-        stall = Stall(self.census.recorded_ranks, request.stalled_s)
-        samples, gap_s = _SAMPLES, _SAMPLE_GAP_S / 2 if dying else _SAMPLE_GAP_S
-        if request.patience_s and not self.census.recorded_ranks():  # Then only the samples can show a move.
-            samples, gap_s = _SAMPLES_WITHOUT_RINGS, request.patience_s / (_SAMPLES_WITHOUT_RINGS - 1)
-        else:
-            stall.watch(request.patience_s)
-        started = time.monotonic()
-        before = self.census.everyone(alone=request.alone)
-        secrets |= secrets_of(process.id.pid for process in before)
-        usage = {process.id: (procfs.usage(process.id.pid), procfs.sleeps(process.id.pid)) for process in before}
-        exact = request.depth != "samples"
-        # Settling holds a rank's GIL for 50 ms or more, which neither a mere sample nor a job that moves must pay.
-        settle = exact and not (request.patience_s and not stall.seconds() and not dying)
-        on_gpus = None
-        if exact:
-            living = [p for p in before if p.rank is not None and p.id not in dying]
-            on_gpus = Look(self.runtime, self.nvml, living, ras=request.ras and not dying)
-        if settle:
-            self.census.ask_for_exact_completion(dying)
-        for sample in range(samples):
-            time.sleep(max(0.0, started + sample * gap_s - time.monotonic()))
-            findings.sample(self.tools.sampler, self.runtime, (p for p in usage if p not in dying))
-        while settle and not self.census.ask_for_exact_completion(dying) and time.monotonic() < started + _EXACT_S:
-            time.sleep(0.02)
-
-        # Everything but the native stacks is read before a tracer can disturb it.
-        recorded = {process.id: process for process in self.census.recorded_ranks(history=True, as_of_s=request.at_s)}
-        stalled_s, span_s = stall.seconds(), time.monotonic() - started
-        kin = ChildWaits()
-        processes = [_inspect(recorded.get(p.id, p), *usage[p.id], span_s, kin) for p in before]
-        if exact and self.runtime is not None:
-            processes = [_with_exceptions(process, self.runtime, findings.sources) for process in processes]
-        if on_gpus is not None:
-            on_gpus.wait()
-        if request.depth == "all" or (request.depth == "stall" and stalled_s):
-            ranks = [p for p in processes if p.rank is not None or p.distributed]
-            self._take_native(findings, [p.id for p in ranks if p.id not in dying], may_stop=request.is_asked_for)
-        answer = NodeCapture(request.request, tuple(map(findings.added_to, processes)), stalled_s)
-        return on_gpus.added_to(answer) if on_gpus else answer
+        The `dying` processes are held by their crash handlers, and their stacks are taken apart from this.
+        More may join that collection meanwhile.
+        """
+        return _CaptureRun(self, request, dying).take()
 
     def supplement(self, request: TakeSupplement) -> NodeSupplement:
+        """Returns the stacks that took too long for the verdict to wait for."""
         secrets = secrets_of(process.pid for process in (*request.children, *request.suspects))
-        findings = StackResults(self.runner, secrets=secrets)
-        here = {process.id for process in self.census.everyone(alone=True)}
-        children, suspects = ([p for p in wanted if p in here] for wanted in (request.children, request.suspects))
-        findings.gather(self.tools.debugger, suspects)
-        self._take_native(findings, children, may_stop=False)
-        supplement = Supplement(tuple(map(findings.of, {*children, *suspects})))
-        return NodeSupplement(request.request, masked(supplement, secrets))
+        results = StackResults(ToolContext(self.runner, self.runtime), secrets)
+        on_this_node = {process.id for process in self.processes.everyone(alone=True)}
+        children = [child for child in request.children if child in on_this_node]
+        suspects = [suspect for suspect in request.suspects if suspect in on_this_node]
+        results.run_chain(self.tools.for_suspects, suspects)
+        results.run_chain(self.tools.native, children)
+        stacks = tuple(results.of(process) for process in {*children, *suspects})
+        return NodeSupplement(request.request, masked(Supplement(stacks), secrets))
 
     def dying(self, process: ProcessId, *, may_survive: bool = False) -> LateStacks:
-        """Before anything else, since its hold may be short. pystack comes first, because it knows source lines."""
-        findings = StackResults(self.runner, secrets=secrets_of([process.pid]))
-        findings.gather(self.tools.sampler, [process])
-        left = [process] if may_survive else findings.gather(self.tools.tracer, [process])
-        self._take_native(findings, left, may_stop=False)
-        if not findings.has_native(process):
-            findings.ask(self.runtime, [process], held=True)
-        return findings.of(process)
-
-    def _take_native(self, findings: StackResults, processes: Sequence[ProcessId], *, may_stop: bool) -> None:
-        left = findings.snapshot(findings.allowed(processes))
-        if may_stop:
-            left = findings.gather(self.tools.tracer, findings.allowed(left))
-        findings.gather(self.tools.debugger, findings.allowed(left))
+        """Returns the stacks of a process that its crash handler holds. Call it at once, as the hold may be short."""
+        results = StackResults(ToolContext(self.runner, self.runtime), secrets_of([process.pid]))
+        results.run_tool(self.tools.sampler, [process])
+        chain = self.tools.native if may_survive else self.tools.native_before_death
+        results.run_chain(chain, [process])
+        if not results.has_native_stacks(process):
+            results.run_tool(self.tools.last_resort_in_a_fault, [process])
+        return results.of(process)
 
 
-def _with_exceptions(process: Process, runtime: Runtime, sources: Sources) -> Process:
-    where = runtime, process.id, sources
-    return replace(process, raising=raising(*where), dead_threads=dead_threads(*where))
+class _Sampling(NamedTuple):
+    samples: int
+    gap_s: float
 
 
-def _inspect(
-    process: Process, before: tuple[float, int] | None, sleeps: dict[int, int], span_s: float, kin: ChildWaits
-) -> Process:
-    state, pid = procfs.run_state(pid_of(process.id)), process.id.pid
-    if state == "exited":
-        return replace(process, state=state)
-    after, woke = procfs.usage(pid), {tid: n - sleeps.get(tid, n) for tid, n in procfs.sleeps(pid).items()}
-    activity = before and after and Activity(round(span_s, 3), round(after[0] - before[0], 3), after[1] - before[1])
-    threads = tuple(
-        replace(thread, woke=max(0, woke.get(thread.tid, 0)), waits_for=kin.awaited_by(pid, thread))
-        for thread in procfs.thread_states(pid)
-    )
-    return replace(process, state=state, name=procfs.name(pid), threads=threads, activity=activity)
+class _CaptureRun:
+    """The steps of one capture."""
+
+    def __init__(self, capturer: Capturer, request: TakeCapture, dying: Collection[ProcessId]) -> None:
+        self._capturer = capturer
+        self._job = capturer.processes
+        self._request = request
+        self._dying = dying
+        self._is_only_a_sample = request.depth == "samples"
+        # The results share this set, so they also mask what is added to it later.
+        self._secrets = secrets_of(rank.id.pid for rank in self._job.recorded_ranks())
+        runs_per_cpu = _TOOL_RUNS_PER_CPU_IN_A_CRASH if dying else _TOOL_RUNS_PER_CPU
+        context = ToolContext(capturer.runner, capturer.runtime, runs_per_cpu)
+        self._results = StackResults(context, self._secrets)
+
+    def take(self) -> NodeCapture:
+        answer = self._take_rings() if self._request.depth == "rings" else self._take_rings_and_stacks()
+        return masked(answer, self._secrets)
+
+    def _take_rings(self) -> NodeCapture:
+        return self._make_answer(self._job.recorded_ranks(history=True), self._request.stalled_s)
+
+    def _take_rings_and_stacks(self) -> NodeCapture:
+        stall = Stall(self._job.recorded_ranks, self._request.stalled_s)
+        sampling = self._prepare_sampling(stall)
+
+        started_at = time.monotonic()
+        processes = self._job.everyone(alone=self._request.alone)
+        self._secrets.update(secrets_of(process.id.pid for process in processes))
+        usage_before = {process.id: read_usage(process.id.pid) for process in processes}
+        needs_exact_completion = self._needs_exact_completion(stall)
+        probes = self._make_probe_runner(processes)
+        probes.start(Stage.PASSIVE)
+        if needs_exact_completion:
+            self._job.ask_for_exact_completion(self._dying)
+        self._sample_python_stacks(list(usage_before), sampling, started_at)
+        if needs_exact_completion:
+            self._wait_for_exact_completion(started_at + _EXACT_COMPLETION_DEADLINE_S)
+
+        # Everything but the native stacks is read before a tracer can disturb it.
+        processes = self._with_histories(processes)
+        stalled_s = stall.seconds()
+        processes = _with_kernel_states(processes, usage_before, span_s=time.monotonic() - started_at)
+        processes = [self._with_exceptions(process) for process in processes]
+        probes.wait()
+
+        if self._needs_native_stacks(stalled_s):
+            self._take_native_stacks(processes)
+            probes.start(Stage.PAUSING)
+            probes.wait()
+        return probes.add_readings(self._make_answer(processes, stalled_s))
+
+    def _prepare_sampling(self, stall: Stall) -> _Sampling:
+        """Returns how to sample, after watching the rings for as long as the request asks."""
+        patience_s = self._request.patience_s
+        gap_s = _SAMPLE_GAP_IN_A_CRASH_S if self._dying else _SAMPLE_GAP_S
+        if patience_s and not self._job.recorded_ranks():
+            # With no rings only the samples can show a move, so they are spread over that time.
+            return _Sampling(_SAMPLES_WITHOUT_RINGS, gap_s=patience_s / (_SAMPLES_WITHOUT_RINGS - 1))
+        stall.watch(patience_s)
+        return _Sampling(_SAMPLES, gap_s)
+
+    def _needs_exact_completion(self, stall: Stall) -> bool:
+        # It holds a rank's GIL for 50 ms or more, which neither a mere sample nor a job that moves must pay.
+        if self._is_only_a_sample:
+            return False
+        is_seen_to_progress = self._request.is_asked_for and not stall.seconds()
+        return bool(self._dying) or not is_seen_to_progress
+
+    def _make_probe_runner(self, processes: list[Process]) -> ProbeRunner:
+        ranks = [process for process in processes if process.rank is not None]
+        node = Node(
+            runtime=self._capturer.runtime,
+            ranks=[rank for rank in ranks if rank.id not in self._dying],
+            has_dying_process=bool(self._dying),
+            nvml=self._capturer.nvml,
+        )
+        probes = () if self._is_only_a_sample else PROBES
+        return ProbeRunner(probes, self._request, node)
+
+    def _sample_python_stacks(self, processes: list[ProcessId], sampling: _Sampling, started_at: float) -> None:
+        tools = self._capturer.tools
+        for number in range(sampling.samples):
+            due_at = started_at + number * sampling.gap_s
+            time.sleep(max(0.0, due_at - time.monotonic()))
+            self._results.sample(tools.sampler, tools.fallback_sampler, self._without_dying(processes))
+
+    def _wait_for_exact_completion(self, deadline: float) -> None:
+        while not self._job.ask_for_exact_completion(self._dying) and time.monotonic() < deadline:
+            time.sleep(_EXACT_COMPLETION_POLL_S)
+
+    def _with_histories(self, processes: list[Process]) -> list[Process]:
+        ranks = self._job.recorded_ranks(history=True, as_of_s=self._request.at_s)
+        recorded = {rank.id: rank for rank in ranks}
+        return [recorded.get(process.id, process) for process in processes]
+
+    def _with_exceptions(self, process: Process) -> Process:
+        runtime = self._capturer.runtime
+        if self._is_only_a_sample or runtime is None:
+            return process
+        return replace(
+            process,
+            raising=raising(runtime, process.id, self._results.sources),
+            dead_threads=dead_threads(runtime, process.id, self._results.sources),
+        )
+
+    def _needs_native_stacks(self, stalled_s: float) -> bool:
+        if self._request.depth == "stall":
+            return bool(stalled_s)
+        return self._request.depth == "all"
+
+    def _take_native_stacks(self, processes: list[Process]) -> None:
+        tools = self._capturer.tools
+        chain = tools.native_on_request if self._request.is_asked_for else tools.native
+        ranks = [process.id for process in processes if process.rank is not None or process.distributed]
+        self._results.run_chain(chain, self._without_dying(ranks))
+
+    def _without_dying(self, processes: list[ProcessId]) -> list[ProcessId]:
+        return [process for process in processes if process not in self._dying]
+
+    def _make_answer(self, processes: list[Process], stalled_s: float) -> NodeCapture:
+        with_stacks = tuple(self._results.added_to(process) for process in processes)
+        return NodeCapture(self._request.request, with_stacks, stalled_s)
+
+
+def _with_kernel_states(processes: list[Process], usage_before: dict[ProcessId, Usage], span_s: float) -> list[Process]:
+    child_waits = ChildWaits()
+    return [with_kernel_state(process, usage_before[process.id], span_s, child_waits) for process in processes]

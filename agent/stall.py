@@ -1,34 +1,45 @@
-"""Whether the job is standing still while it is captured."""
+"""Tells whether the job is standing still while it is captured."""
 
 import time
 from collections.abc import Callable
 
-from flightrec.evidence.records import Process
+from flightrec.evidence.records import Process, ProcessId
 
 # Ranks go on arriving at the collective that they will hang in for a moment after the fault.
 _SETTLING_S = 1.0
+_POLL_S = 0.05
 
 
 class Stall:
-    def __init__(self, ranks: Callable[[], list[Process]], lasted_s: float) -> None:
-        self._ranks = ranks
-        self._since = time.monotonic() - lasted_s
-        self._position = self._look()
-        self._progressing = False
+    """A stall that has lasted `lasted_s` so far. It is over for good once the job is seen to progress."""
+
+    def __init__(self, read_ranks: Callable[[], list[Process]], lasted_s: float) -> None:
+        self._read_ranks = read_ranks
+        self._moved_at = time.monotonic() - lasted_s
+        self._moves = self._read_moves()
+        self._is_progressing = False
 
     def watch(self, patience_s: float) -> None:
         """Returns once nothing has moved for that long, or the job has shown that it keeps moving."""
-        started = time.monotonic()
-        while (now := time.monotonic()) - self._since < patience_s and not self._progressing:
-            time.sleep(0.05)
-            if (position := self._look()) != self._position:
-                self._position, self._since = position, now
-                self._progressing = now - started > _SETTLING_S
+        started_at = time.monotonic()
+        while not self._is_progressing:
+            now = time.monotonic()
+            if now - self._moved_at >= patience_s:
+                return
+            time.sleep(_POLL_S)
+            moves = self._read_moves()
+            if moves != self._moves:
+                self._moves = moves
+                self._moved_at = now
+                self._is_progressing = now - started_at > _SETTLING_S
 
     def seconds(self) -> float:
-        """How long it has lasted, or 0 if the job is progressing."""
-        self._progressing = self._progressing or self._look() != self._position
-        return 0.0 if self._progressing else time.monotonic() - self._since
+        """Returns how long the stall has lasted, or 0 if the job is progressing."""
+        if not self._is_progressing:
+            self._is_progressing = self._read_moves() != self._moves
+        if self._is_progressing:
+            return 0.0
+        return time.monotonic() - self._moved_at
 
-    def _look(self) -> object:
-        return {rank.id: rank.moves for rank in self._ranks() if rank.ring or rank.marks}
+    def _read_moves(self) -> dict[ProcessId, int]:
+        return {rank.id: rank.moves for rank in self._read_ranks() if rank.ring or rank.marks}

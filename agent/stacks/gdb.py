@@ -7,7 +7,8 @@ import shutil
 import sys
 
 from flightrec.agent.processes.procfs import has_another_root
-from flightrec.agent.stacks import snapshot
+from flightrec.agent.stacks.command_tool import CommandTool
+from flightrec.agent.stacks.snapshot import can_unwind_this_processor
 from flightrec.agent.stacks.tool import ToolError
 from flightrec.evidence.records import Frame, ThreadStack
 
@@ -22,16 +23,21 @@ _SETTINGS = (
     "width 0",
 )
 
-_THREAD = re.compile(r'Thread [\d.]+ \(Thread \d+\.(?P<tid>\d+)(?: "(?P<name>.*)")?\):')
+# Thread 2 (Thread 4100.4107 "pt_autograd_0"):
+_THREAD_HEADER = re.compile(r'Thread [\d.]+ \(Thread \d+\.(?P<tid>\d+)(?: "(?P<name>.*)")?\):')
+# #3  0x00007f5a in wait (...) at wait.c:27
+# #4  0x00007f5b in run () from /usr/lib/libgloo.so
 _FRAME = re.compile(
-    r"#\d+ +(?:0x[0-9a-f]+ in )?(?P<function>.+?)(?: \((?:\.\.\.)?\))?"
-    r"(?: at (?P<file>\S.*):(?P<line>\d+)| from (?:/proc/\d+/(?:root|cwd))?(?P<library>/.*))?"
+    r"#\d+ +(?:0x[0-9a-f]+ in )?"
+    r"(?P<function>.+?)(?: \((?:\.\.\.)?\))?"
+    r"(?: at (?P<file>\S.*):(?P<line>\d+)"
+    r"| from (?:/proc/\d+/(?:root|cwd))?(?P<library>/.*))?"
 )
 
 
-class Gdb:
+class Gdb(CommandTool):
     name = "gdb"
-    native = True
+    is_native = True
     pauses = False
     deadline_s = 20.0
     memory_bytes = 1 << 30
@@ -40,20 +46,24 @@ class Gdb:
         program = shutil.which("gdb")
         if program is None:
             raise ToolError("not on PATH")
-        if not snapshot.knows_this_processor():
+        if not can_unwind_this_processor():
             raise ToolError("skipped: it reads a snapshot, and those are for x86-64")
-        try:
-            executable = os.readlink(f"/proc/{pid}/exe")
-        except OSError as error:
-            raise ToolError(error.strerror) from None
         root = f"/proc/{pid}/root" if has_another_root(pid) else ""
-        # By its own name where that still exists, because gdb looks for its debugging symbols by that.
-        executable = root + executable if os.path.exists(root + executable) else f"/proc/{pid}/exe"
+        executable = _find_executable(pid, root)
         server = shlex.join([sys.executable, "-m", "flightrec.programs.gdb_server_main", str(pid)])
-        steps = (f"target remote | exec {server}", "thread apply all -ascending backtrace", "disconnect")
+        settings = (
+            *_SETTINGS,
+            f"sysroot {root or '/'}",
+            f"solib-search-path /proc/{pid}/cwd",
+        )
+        steps = (
+            f"target remote | exec {server}",
+            "thread apply all -ascending backtrace",
+            "disconnect",
+        )
 
         command = [program, "-nx", "-batch"]
-        for setting in (*_SETTINGS, f"sysroot {root or '/'}", f"solib-search-path /proc/{pid}/cwd"):
+        for setting in settings:
             command += ["-iex", f"set {setting}"]
         for step in steps:
             command += ["-ex", step]
@@ -61,10 +71,39 @@ class Gdb:
 
     def parse(self, output: str) -> tuple[ThreadStack, ...]:
         threads: list[tuple[re.Match[str], list[Frame]]] = []
+        frames: list[Frame] = []  # Frames that come before the first header belong to no thread.
         for line in output.splitlines():
-            if header := _THREAD.fullmatch(line):
-                threads.append((header, []))
-            elif threads and (match := _FRAME.fullmatch(line)):
-                place = match["file"] or "", int(match["line"] or 0)
-                threads[-1][1].append(Frame(match["function"], *place, native=True, library=match["library"] or ""))
-        return tuple(ThreadStack(int(h["tid"]), h["name"] or "", frames=tuple(frames)) for h, frames in threads)
+            if header := _THREAD_HEADER.fullmatch(line):
+                frames = []
+                threads.append((header, frames))
+            elif frame := _FRAME.fullmatch(line):
+                frames.append(_make_frame(frame))
+        return tuple(_make_thread(header, frames) for header, frames in threads)
+
+
+def _find_executable(pid: int, root: str) -> str:
+    link = f"/proc/{pid}/exe"
+    try:
+        path = root + os.readlink(link)
+    except OSError as error:
+        raise ToolError(error.strerror) from None
+    # gdb looks for debugging symbols by the program's own name, so it is given that where it still exists.
+    return path if os.path.exists(path) else link
+
+
+def _make_thread(header: re.Match[str], frames: list[Frame]) -> ThreadStack:
+    return ThreadStack(
+        tid=int(header["tid"]),
+        name=header["name"] or "",
+        frames=tuple(frames),
+    )
+
+
+def _make_frame(match: re.Match[str]) -> Frame:
+    return Frame(
+        function=match["function"],
+        file=match["file"] or "",
+        line=int(match["line"] or 0),
+        native=True,
+        library=match["library"] or "",
+    )

@@ -8,53 +8,71 @@ from pathlib import Path
 import msgspec
 
 from flightrec.agent.processes.procfs import tid_of_pthread
+from flightrec.agent.stacks.command_tool import CommandTool
 from flightrec.agent.stacks.tool import ToolError
 from flightrec.evidence.records import Frame, ThreadStack
 
 
-class _Frame(msgspec.Struct):
+class _PySpyFrame(msgspec.Struct):
     name: str
     filename: str
     line: int
 
 
-class _Thread(msgspec.Struct):
+class _PySpyThread(msgspec.Struct):
     pid: int
     thread_id: int
     os_thread_id: int | None
     thread_name: str | None
     owns_gil: bool
-    frames: list[_Frame]
+    frames: list[_PySpyFrame]
 
 
-class PySpy:
+class PySpy(CommandTool):
     name = "py-spy"
-    native = False
+    is_native = False
     pauses = False
     deadline_s = 3.0
     memory_bytes = 32 << 20
 
     def command(self, pid: int) -> list[str]:
-        # The copy installed with flightrec first: its environment need not be on the job's PATH.
-        folders = [Path(sys.executable).parent, Path.home() / ".local/bin"]
-        program = shutil.which("py-spy", path=os.pathsep.join(map(str, folders))) or shutil.which("py-spy")
-        if program is None:
-            raise ToolError("not installed (pip install py-spy)")
-        return [program, "dump", "--json", "--nonblocking", "--full-filenames", "--pid", str(pid)]
+        return [_find_program(), "dump", "--json", "--nonblocking", "--full-filenames", "--pid", str(pid)]
 
     def parse(self, output: str) -> tuple[ThreadStack, ...]:
-        return tuple(
-            ThreadStack(
-                tid=thread.os_thread_id or _tid_of(thread),
-                name=thread.thread_name or "",
-                holds_gil=thread.owns_gil,
-                # py-spy qualifies names (`Trainer.step`), which the other sources of frames do not.
-                frames=tuple(Frame(f.name.rpartition(".")[2], f.filename, f.line) for f in thread.frames),
-            )
-            for thread in msgspec.json.decode(output, type=list[_Thread])
-        )
+        threads = msgspec.json.decode(output, type=list[_PySpyThread])
+        return tuple(_make_thread(thread) for thread in threads)
 
 
-def _tid_of(thread: _Thread) -> int:
-    """Before Python 3.11 the interpreter does not keep it, and py-spy would have to pause the process to find it."""
-    return thread.pid if thread.thread_name == "MainThread" else tid_of_pthread(thread.pid, thread.thread_id)
+def _find_program() -> str:
+    # The copy that was installed with flightrec comes first. Its folder need not be on the job's PATH.
+    beside_python = Path(sys.executable).parent
+    user_folder = Path.home() / ".local/bin"
+    own_copy = shutil.which("py-spy", path=f"{beside_python}{os.pathsep}{user_folder}")
+    program = own_copy or shutil.which("py-spy")
+    if program is None:
+        raise ToolError("not installed (pip install py-spy)")
+    return program
+
+
+def _make_thread(thread: _PySpyThread) -> ThreadStack:
+    return ThreadStack(
+        tid=_find_tid(thread),
+        name=thread.thread_name or "",
+        holds_gil=thread.owns_gil,
+        frames=tuple(_make_frame(frame) for frame in thread.frames),
+    )
+
+
+def _make_frame(frame: _PySpyFrame) -> Frame:
+    # py-spy qualifies names (`Trainer.step`), which the other sources of frames do not.
+    _, _, function = frame.name.rpartition(".")
+    return Frame(function, frame.filename, frame.line)
+
+
+def _find_tid(thread: _PySpyThread) -> int:
+    if thread.os_thread_id:
+        return thread.os_thread_id
+    # Before Python 3.11 the interpreter does not keep it, and py-spy would have to pause the process to find it.
+    if thread.thread_name == "MainThread":
+        return thread.pid
+    return tid_of_pthread(thread.pid, thread.thread_id)

@@ -5,13 +5,14 @@ import sys
 
 import msgspec
 
+from flightrec.agent.stacks.command_tool import CommandTool
 from flightrec.agent.stacks.tool import ToolError
 from flightrec.evidence.records import ThreadStack
 
 
-class PyStack:
+class PyStack(CommandTool):
     name = "pystack"
-    native = True
+    is_native = True
     pauses = True
     deadline_s = 6.0
     memory_bytes = 256 << 20

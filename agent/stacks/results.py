@@ -1,115 +1,76 @@
-"""What the tools have given so far for each process, and what they have not."""
+"""Runs stack tools, and keeps what they have given for each process and why they have given no more."""
 
-import contextlib
-import os
 from collections import defaultdict
-from collections.abc import Collection, Iterable
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Collection, Iterable, Sequence
 
 from msgspec.structs import replace
 
-from flightrec.agent.processes import memory
 from flightrec.agent.processes.rank_table import pid_of
-from flightrec.agent.stacks import itself, tracing
-from flightrec.agent.stacks import snapshot as snapshot_module
 from flightrec.agent.stacks.sources import Sources
-from flightrec.agent.stacks.stop_safety import why_not_to_stop
-from flightrec.agent.stacks.tool import Runner, Tool, ToolError
+from flightrec.agent.stacks.tool import Outcome, StackTool, ToolContext, ToolError
 from flightrec.evidence.records import LateStacks, Process, ProcessId, Stacks
-from flightrec.runtime import Runtime
-
-_MOST_AT_ONCE = 16
-_TIER_GRACE_S = 3.0
 
 
 class StackResults:
-    def __init__(self, runner: Runner, per_cpu: int = 1, secrets: Collection[str] = ()) -> None:
-        self._per_cpu = per_cpu
-        self._runner = runner
+    def __init__(self, context: ToolContext, secrets: Collection[str] = ()) -> None:
         self.sources = Sources(secrets)
-        self._forbidden: set[ProcessId] = set()  # To a tracer.
+        self._context = context
         self._stacks: defaultdict[ProcessId, list[Stacks]] = defaultdict(list)
         self._notes: defaultdict[ProcessId, list[str]] = defaultdict(list)
+        self._refused: set[ProcessId] = set()  # The kernel has refused these to a tracer.
 
-    def gather(self, tool: Tool, processes: Iterable[ProcessId]) -> list[ProcessId]:
-        """Runs a tool on the processes in parallel, and returns those that it gave nothing for."""
+    def run_tool(self, tool: StackTool, processes: Iterable[ProcessId]) -> list[ProcessId]:
+        """Runs the tool on the living processes, and returns those that it gave nothing for."""
         living = [process for process in processes if pid_of(process).alive()]
-        # Half of what is free: the job's own use moves too.
-        fit = memory.free_bytes() // 2 // tool.memory_bytes
-        at_once = min(fit, self._per_cpu * len(os.sched_getaffinity(0)), _MOST_AT_ONCE)
-        if at_once < 1:
-            for process in living:
-                self._notes[process].append(f"{tool.name}: skipped: too little memory is free")
-            return living
-        pool = ThreadPoolExecutor(at_once)
-        futures = {process: pool.submit(self._look, tool, process) for process in living}
-        wait(futures.values(), tool.deadline_s + _TIER_GRACE_S)
-        pool.shutdown(wait=False, cancel_futures=True)
-        failed = []
-        for process, future in futures.items():
-            if future.done() and not future.cancelled() and future.exception() is None:
-                self._stacks[process].append(future.result())
-            else:
-                reason = future.exception() if future.done() and not future.cancelled() else "out of time"
-                self._notes[process].append(f"{tool.name}: {reason}")
-                failed.append(process)
-                if tool.native and isinstance(reason, ToolError) and reason.forbidden:
-                    self._forbidden.add(process)
-        return failed
+        if not living:
+            return []
+        outcomes = tool.take_stacks(living, self._context)
+        for process, outcome in outcomes.items():
+            self._record(tool, process, outcome)
+        return [process for process, outcome in outcomes.items() if not outcome.stacks]
 
-    def snapshot(self, processes: Iterable[ProcessId]) -> list[ProcessId]:
-        """Native stacks of them all in one run. Returns those that it gave nothing for."""
-        living = sorted(process for process in processes if pid_of(process).alive())
-        if not living or not snapshot_module.is_possible() or memory.free_bytes() // 2 < snapshot_module.MEMORY_BYTES:
-            return living
-        with contextlib.ExitStack() as turns:
-            for process in living:
-                turns.enter_context(tracing.turn(process.pid))
-            found = snapshot_module.take([process.pid for process in living])
-        for process in living:
-            if isinstance(result := found[process.pid], Stacks):
-                self._stacks[process].append(result)
-                continue
-            self._notes[process].append(f"{snapshot_module.NAME}: {result}")
-            if result.forbidden:
-                self._forbidden.add(process)
-        return [process for process in living if not isinstance(found[process.pid], Stacks)]
+    def run_chain(self, tools: Sequence[StackTool], processes: Iterable[ProcessId]) -> None:
+        """Tries the tools in order on each process, until one gives its stacks or the kernel refuses one."""
+        remaining = list(processes)
+        for tool in tools:
+            allowed = [process for process in remaining if process not in self._refused]
+            remaining = self.run_tool(tool, allowed)
 
-    def sample(self, tool: Tool, runtime: Runtime | None, processes: Iterable[ProcessId]) -> None:
-        """With the tool, or else by asking. Each process keeps to one way, so that its samples compare."""
-        processes = list(processes)
-        asked = [p for p in processes if any(look.tool == itself.NAME for look in self._stacks[p])]
-        asked += [p for p in self.gather(tool, (p for p in processes if p not in asked)) if not self._stacks[p]]
-        self.ask(runtime, asked, held=False)
+    def sample(self, sampler: StackTool, fallback: StackTool, processes: Sequence[ProcessId]) -> None:
+        """Takes one sample of each process. A process keeps to the tool that gave its first, so that they compare."""
+        for_fallback = [process for process in processes if self._has_stacks_from(fallback, process)]
+        for_sampler = [process for process in processes if process not in for_fallback]
+        for process in self.run_tool(sampler, for_sampler):
+            if not self._stacks[process]:
+                for_fallback.append(process)
+        self.run_tool(fallback, for_fallback)
 
-    def ask(self, runtime: Runtime | None, processes: Iterable[ProcessId], *, held: bool) -> None:
-        """A process that is `held` in a fault answers from its handler."""
-        able = [p for p in processes if pid_of(p).state() not in "TtZX" and (held or itself.can_answer(p.pid))]
-        answers = itself.ask(runtime, (process.pid for process in able)) if runtime else {}
-        for process in able:
-            self._stacks[process] += answers.get(process.pid, [])
-
-    def allowed(self, processes: Iterable[ProcessId]) -> list[ProcessId]:
-        """Those that the kernel has not refused to a tracer. It would refuse the next one too."""
-        return [process for process in processes if process not in self._forbidden]
-
-    def has_native(self, process: ProcessId) -> bool:
-        return any(look.native for look in self._stacks[process])
+    def has_native_stacks(self, process: ProcessId) -> bool:
+        return any(stacks.native for stacks in self._stacks[process])
 
     def of(self, process: ProcessId) -> LateStacks:
-        stacks = tuple(self.sources.stacks(stacks, process) for stacks in self._stacks[process])
-        return LateStacks(process, stacks, tuple(dict.fromkeys(self._notes[process])))
+        """Returns the process's stacks as they are stored, and each of its notes once."""
+        all_stacks = tuple(self.sources.stacks(stacks, process) for stacks in self._stacks[process])
+        notes = tuple(dict.fromkeys(self._notes[process]))
+        return LateStacks(process, all_stacks, notes)
 
     def added_to(self, process: Process) -> Process:
-        found, ring = self.of(process.id), process.ring
+        """Returns the process with its stacks and notes, and with source lines in its ring's stacks too."""
+        found = self.of(process.id)
+        ring = process.ring
         if ring is not None:
-            ring = replace(ring, stacks=tuple(self.sources.frames(s, process.id) for s in ring.stacks))
+            call_stacks = tuple(self.sources.frames(frames, process.id) for frames in ring.stacks)
+            ring = replace(ring, stacks=call_stacks)
         return replace(process, ring=ring, stacks=found.stacks, notes=process.notes + found.notes)
 
-    def _look(self, tool: Tool, process: ProcessId) -> Stacks:
-        if not tool.pauses:
-            return self._runner.run(tool, process.pid)
-        if reason := why_not_to_stop(process.pid):
-            raise ToolError(f"skipped: {reason}")
-        with tracing.turn(process.pid):
-            return self._runner.run(tool, process.pid)
+    def _record(self, tool: StackTool, process: ProcessId, outcome: Outcome) -> None:
+        self._stacks[process].extend(outcome.stacks)
+        error = outcome.error
+        if error is None:
+            return
+        self._notes[process].append(f"{tool.name}: {error}")
+        if tool.is_native and isinstance(error, ToolError) and error.is_refusal:
+            self._refused.add(process)
+
+    def _has_stacks_from(self, tool: StackTool, process: ProcessId) -> bool:
+        return any(stacks.tool == tool.name for stacks in self._stacks[process])

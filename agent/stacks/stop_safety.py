@@ -1,4 +1,4 @@
-"""Whether every thread of a process can be stopped without any of them noticing."""
+"""Tells whether every thread of a process can be stopped without any of them noticing."""
 
 import time
 
@@ -21,27 +21,27 @@ _UNDISTURBED_CALLS = (
     "wait4",
     "waitid",
 )
-_LOOKS = 3
-_GAP_S = 0.01
+_WAIT_BEFORE_EACH_CHECK_S = (0, 0.01, 0.01)
 
 
 def why_not_to_stop(pid: int) -> str:
-    """Empty if a stop is harmless."""
-    in_disk_wait = 0
-    for look in range(_LOOKS):
-        time.sleep(_GAP_S if look else 0)
+    """Returns why a stop could harm the process, or an empty string if it is harmless."""
+    is_always_in_disk_wait = True
+    for wait_s in _WAIT_BEFORE_EACH_CHECK_S:
+        time.sleep(wait_s)
         threads = procfs.thread_states(pid)
         for thread in threads:
-            if _would_notice(thread):
+            if _would_notice_a_stop(thread):
                 return f"a thread is in {thread.syscall}, which a pause could make fail"
-        in_disk_wait += any(thread.state == "disk-wait" for thread in threads)
+        if not any(thread.state == "disk-wait" for thread in threads):
+            is_always_in_disk_wait = False
     # A tracer stops the threads one by one, and would hold the rest while it waits for this one.
-    if in_disk_wait == _LOOKS:
+    if is_always_in_disk_wait:
         return "a thread is in uninterruptible I/O, where it cannot be paused"
     return ""
 
 
-def _would_notice(thread: ThreadState) -> bool:
+def _would_notice_a_stop(thread: ThreadState) -> bool:
     if thread.state != "sleeping" or not thread.syscall:
         return False
     reads_a_pipe = thread.syscall == "read" and thread.file.startswith("pipe:")

@@ -9,9 +9,10 @@ _traced: set[int] = set()
 
 
 @contextlib.contextmanager
-def turn(pid: int) -> Iterator[None]:
+def sole_tracer(pid: int) -> Iterator[None]:
+    """Waits until none of our tracers is on the process, and keeps the others off it meanwhile."""
     with _changed:
-        _changed.wait_for(lambda: pid not in _traced)  # Every turn has a deadline.
+        _changed.wait_for(lambda: pid not in _traced)  # Every tracer has a deadline.
         _traced.add(pid)
     try:
         yield

@@ -1,5 +1,7 @@
 """Shows gdb a snapshot of a process, over gdb's remote protocol on standard input and output.
 
+    python -m flightrec.programs.gdb_server_main PID
+
 gdb's own way of attaching stops every thread for seconds, and makes some system calls fail. This way it never
 touches the process, and nothing that it could ask for changes anything.
 """
@@ -11,99 +13,150 @@ from typing import BinaryIO
 from xml.sax.saxutils import quoteattr
 
 from flightrec.programs.unwind.frame_pointer import with_frame_pointer
-from flightrec.programs.unwind.threads import sight_all, snapshot_all
-from flightrec.programs.unwind.unwinder import Memory
+from flightrec.programs.unwind.memory import ProcessMemory
+from flightrec.programs.unwind.registers import WORD_BYTES, dwarf_numbers
+from flightrec.programs.unwind.threads import read_all_threads, snapshot_threads
+from flightrec.programs.unwind.unwinder import Unwinder
 
+# Requests, from "Remote Protocol" in gdb's manual.
+_GET_FEATURES = b"qSupported"
+_GET_STOP_REASON = b"?"
+_READ_REGISTERS = b"g"
+_READ_MEMORY = b"m"
+_SELECT_THREAD_TO_READ = b"Hg"
+_SELECT_THREAD = b"H"
+_READ_AUXILIARY_VECTOR = b"qXfer:auxv:read:"
+_READ_THREAD_LIST = b"qXfer:threads:read:"
+_WAS_ATTACHED = b"qAttached"
+_STOP_ACKNOWLEDGING = b"QStartNoAckMode"
+_IS_THREAD_ALIVE = b"T"
+_DETACH = b"D"
+
+# Answers.
 _FEATURES = b"PacketSize=10000;QStartNoAckMode+;multiprocess+;qXfer:auxv:read+;qXfer:threads:read+"
-_GDB_ORDER = (0, 3, 2, 1, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16)  # DWARF's numbers, in the order that gdb has.
-_FLAGS_AND_SEGMENTS = bytes(28)
-_ESCAPED = b"}#$*"  # The escape itself comes first.
 _OK = b"OK"
+_YES = b"1"
 _ERROR = b"E01"
 _UNSUPPORTED = b""
+_LAST_PIECE = b"l"
+_MORE_PIECES = b"m"
+
+# A packet is `$CONTENT#` and a checksum.
+_PACKET_START = b"$"
+_PACKET_END = b"#"
+_CHECKSUM_DIGITS = 2
+_ACKNOWLEDGEMENT = b"+"
+_ESCAPE = b"}"
+_ESCAPE_MASK = 0x20
+_BYTES_TO_ESCAPE = b"}#$*"  # The escape itself comes first, so that no byte is escaped twice.
+
+_REGISTERS_IN_GDB_ORDER = dwarf_numbers("rax rbx rcx rdx rsi rdi rbp rsp r8 r9 r10 r11 r12 r13 r14 r15 rip")
+_FLAGS_AND_SEGMENT_REGISTERS = bytes(28)
 
 
 class Server:
+    """Answers gdb's requests from the snapshots that it takes as it starts."""
+
     def __init__(self, pid: int) -> None:
+        """Raises OSError if the process cannot be read, and ValueError if none of its threads can."""
         self._pid = pid
-        self._memory = Memory(pid, {})
-        self._threads = sight_all(pid)
-        self._snapshots = {}
-        for tid, snapshot in sorted(snapshot_all(pid, self._threads, self._memory.read_stack).items()):
-            self._snapshots[tid] = with_frame_pointer(self._memory, snapshot)
-        self._selected = min(self._snapshots)
+        self._memory = ProcessMemory(pid)
+        self._statuses = read_all_threads(pid)
+        snapshots = snapshot_threads(pid, self._statuses, self._memory.read_stack)
+        unwinder = Unwinder(self._memory, libraries={})
+        self._snapshots = {tid: with_frame_pointer(unwinder, snapshots[tid]) for tid in sorted(snapshots)}
+        self._selected_tid = min(self._snapshots)
 
     def answer(self, request: bytes) -> bytes:
-        if request.startswith(b"qSupported"):
+        if request.startswith(_GET_FEATURES):
             return _FEATURES
-        if request == b"?":
-            return b"T00thread:p%x.%x;" % (self._pid, self._selected)
-        if request == b"g":
-            return self._registers()
-        if request.startswith(b"m"):
-            return self._read(*_two_numbers(request[1:]))
-        if request.startswith(b"Hg"):
-            tid = int(request.rpartition(b".")[2], 16)
-            if tid in self._snapshots:
-                self._selected = tid
+        if request == _GET_STOP_REASON:
+            return b"T00thread:p%x.%x;" % (self._pid, self._selected_tid)
+        if request == _READ_REGISTERS:
+            return self._read_registers()
+        if request.startswith(_READ_MEMORY):
+            address, size = _parse_range(request.removeprefix(_READ_MEMORY))
+            return _to_hex(self._read_memory(address, size)) or _ERROR
+        if request.startswith(_SELECT_THREAD_TO_READ):
+            self._select_thread(request)
             return _OK
-        if request.startswith(b"qXfer:auxv:read:"):
-            return _piece(Path(f"/proc/{self._pid}/auxv").read_bytes(), request)
-        if request.startswith(b"qXfer:threads:read:"):
-            return _piece(self._thread_list(), request)
-        if request.startswith(b"qAttached"):
-            return b"1"
-        if request.startswith((b"QStartNoAckMode", b"H", b"T", b"D")):
+        if request.startswith(_READ_AUXILIARY_VECTOR):
+            return requested_piece(Path(f"/proc/{self._pid}/auxv").read_bytes(), request)
+        if request.startswith(_READ_THREAD_LIST):
+            return requested_piece(self._list_threads(), request)
+        if request.startswith(_WAS_ATTACHED):
+            return _YES
+        if request.startswith((_STOP_ACKNOWLEDGING, _SELECT_THREAD, _IS_THREAD_ALIVE, _DETACH)):
             return _OK
         return _UNSUPPORTED
 
-    def _registers(self) -> bytes:
-        registers = self._snapshots[self._selected].registers
-        values = [registers.get(number, 0).to_bytes(8, "little") for number in _GDB_ORDER]
-        return (b"".join(values) + _FLAGS_AND_SEGMENTS).hex().encode()
+    def _select_thread(self, request: bytes) -> None:
+        _, _, digits = request.rpartition(b".")
+        tid = int(digits, 16)
+        if tid in self._snapshots:
+            self._selected_tid = tid
 
-    def _read(self, address: int, size: int) -> bytes:
-        """A stack comes from its copy, since the thread may have moved on."""
+    def _read_registers(self) -> bytes:
+        registers = self._snapshots[self._selected_tid].registers
+        content = b""
+        for number in _REGISTERS_IN_GDB_ORDER:
+            content += registers.get(number, 0).to_bytes(WORD_BYTES, "little")
+        return _to_hex(content + _FLAGS_AND_SEGMENT_REGISTERS)
+
+    def _read_memory(self, address: int, size: int) -> bytes:
+        # A stack is read from its copy, since the thread may have moved on.
         for snapshot in self._snapshots.values():
-            at = address - snapshot.start
-            if 0 <= at < len(snapshot.stack):
-                return snapshot.stack[at : at + size].hex().encode()
-        return self._memory.read(address, size).hex().encode() or _ERROR
+            offset = address - snapshot.start
+            if 0 <= offset < len(snapshot.stack):
+                return snapshot.stack[offset : offset + size]
+        return self._memory.read(address, size)
 
-    def _thread_list(self) -> bytes:
-        entries = []
+    def _list_threads(self) -> bytes:
+        entries = ""
         for tid in self._snapshots:
-            name = "".join(filter(str.isprintable, self._threads[tid].name))
-            entries.append(f'<thread id="p{self._pid:x}.{tid:x}" name={quoteattr(name)}/>')
-        return f"<threads>{''.join(entries)}</threads>".encode()
+            name = "".join(filter(str.isprintable, self._statuses[tid].name))
+            entries += f'<thread id="p{self._pid:x}.{tid:x}" name={quoteattr(name)}/>'
+        return f"<threads>{entries}</threads>".encode()
 
 
-def _two_numbers(text: bytes) -> tuple[int, int]:
-    first, second = text.split(b",")
-    return int(first, 16), int(second, 16)
+def requested_piece(document: bytes, request: bytes) -> bytes:
+    """Returns the answer to a request for a part of the document."""
+    _, _, wanted = request.rpartition(b":")
+    offset, size = _parse_range(wanted)
+    piece = document[offset : offset + size]
+    for byte in _BYTES_TO_ESCAPE:
+        escaped = _ESCAPE + bytes([byte ^ _ESCAPE_MASK])
+        piece = piece.replace(bytes([byte]), escaped)
+    if offset + size >= len(document):
+        return _LAST_PIECE + piece
+    return _MORE_PIECES + piece
 
 
-def _piece(content: bytes, request: bytes) -> bytes:
-    """The part of a document that gdb has asked for."""
-    offset, size = _two_numbers(request.rpartition(b":")[2])
-    piece = content[offset : offset + size]
-    for byte in _ESCAPED:
-        piece = piece.replace(bytes([byte]), b"}" + bytes([byte ^ 0x20]))
-    is_last = offset + size >= len(content)
-    return (b"l" if is_last else b"m") + piece
-
-
-def _requests(stream: BinaryIO) -> Iterator[bytes]:
-    """Each is `$REQUEST#` and a checksum. What lies between two of them is of no use on a pipe."""
-    pending = bytearray()
+def read_requests(stream: BinaryIO) -> Iterator[bytes]:
+    """Yields the content of each packet. Checksums and acknowledgements are of no use on a pipe."""
+    content = bytearray()
     while byte := stream.read(1):
-        if byte == b"$":
-            pending.clear()
-        elif byte == b"#":
-            stream.read(2)
-            yield bytes(pending)
+        if byte == _PACKET_START:
+            content.clear()
+        elif byte == _PACKET_END:
+            stream.read(_CHECKSUM_DIGITS)
+            yield bytes(content)
         else:
-            pending += byte
+            content += byte
+
+
+def _make_packet(content: bytes) -> bytes:
+    checksum = sum(content) % 256
+    return _PACKET_START + content + _PACKET_END + b"%02x" % checksum
+
+
+def _parse_range(text: bytes) -> tuple[int, int]:
+    start, size = text.split(b",")
+    return int(start, 16), int(size, 16)
+
+
+def _to_hex(content: bytes) -> bytes:
+    return content.hex().encode()
 
 
 def main() -> None:
@@ -111,12 +164,12 @@ def main() -> None:
         server = Server(int(sys.argv[1]))
     except (OSError, ValueError) as error:
         sys.exit(getattr(error, "strerror", None) or "no thread could be read")
-    acknowledgement = b"+"
-    for request in _requests(sys.stdin.buffer):
-        answer = server.answer(request)
-        sys.stdout.buffer.write(b"%s$%s#%02x" % (acknowledgement, answer, sum(answer) % 256))
+    acknowledgement = _ACKNOWLEDGEMENT
+    for request in read_requests(sys.stdin.buffer):
+        packet = _make_packet(server.answer(request))
+        sys.stdout.buffer.write(acknowledgement + packet)
         sys.stdout.buffer.flush()
-        if request == b"QStartNoAckMode":
+        if request == _STOP_ACKNOWLEDGING:
             acknowledgement = b""
 
 

@@ -1,4 +1,4 @@
-"""`flightrec collect --pid`: a job that was not started under flightrec, from its stacks alone."""
+"""`flightrec collect --pid`: diagnoses a job that was not started under flightrec, from its stacks alone."""
 
 import contextlib
 import os
@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import psutil
-from msgspec.structs import replace
 
 from flightrec import storage, wrapper
 from flightrec.agent import Capturer, Runner, Toolbox, UnrecordedJob
 from flightrec.analysis import analyze
 from flightrec.evidence.errors import InputError
-from flightrec.evidence.records import Capture
+from flightrec.evidence.records import Capture, Process
 from flightrec.reports import report_files
 from flightrec.runtime import Pid, Runtime, ancestors_of, now_text, printable, say
 from flightrec.transport import Collected, TakeCapture
@@ -22,28 +21,89 @@ _WATCH_S = 2.0
 
 
 def runtime_above(pids: Sequence[int]) -> Runtime | None:
-    """If the process runs under flightrec after all, its rings tell more than its stacks."""
-    line = {pids[0], *ancestors_of(pids[0])}
+    """Returns the runtime folder of the recorded job that the first process is in, if there is one.
+
+    Its rings tell more than the stacks do.
+    """
+    lineage = {pids[0], *ancestors_of(pids[0])}
     for runtime, _ in wrapper.live():
-        if any(member.pid in line and member.alive() for member in runtime.members("wrapper", "root", "task")):
-            return runtime
+        for member in runtime.members("wrapper", "root", "task"):
+            if member.pid in lineage and member.alive():
+                return runtime
     return None
 
 
 def collect_outsider(pids: Sequence[int], out: Path, name: str | None, *, ras: bool) -> Collected:
-    cancel_fd, _ = os.pipe()  # If this process is killed, the tracers let go.
-    capturer = Capturer(None, UnrecordedJob([living(pid) for pid in pids]), Runner(cancel_fd), Toolbox.standard())
-    answer = capturer.capture(TakeCapture(1, 0.0, _WATCH_S, "all", alone=True, ras=ras), ())
-    if not any(process.stacks or process.state == "stopped" for process in answer.processes):
-        why = next((note for process in answer.processes for note in process.notes), "it has ended")
-        raise InputError(f"no stack of pid {pids[0]} could be taken ({why}). See `flightrec doctor --pid {pids[0]}`.")
-    capture = Capture("collect", now_text(), round(answer.stalled_s, 3), answer.processes, answer.notes)
-    capture = replace(capture, communicators=answer.communicators, devices=answer.devices)
-    environment = {}
-    with contextlib.suppress(psutil.Error, OSError):
-        environment = psutil.Process(answer.processes[0].id.pid).environ()
-    name = name or name_seen_from_outside(environment, pids[0])
-    job_folder, incident = out.resolve() / name, storage.Incident(name, "confirmed", (capture,))
+    """Captures and analyses the job that the processes are in, and saves the incident under `out`."""
+    first_pid = pids[0]
+    capture = _capture(pids, ras=ras)
+    if not any(process.stacks or process.state == "stopped" for process in capture.processes):
+        reason = _why_no_stacks(capture.processes)
+        raise InputError(
+            f"no stack of pid {first_pid} could be taken ({reason}). See `flightrec doctor --pid {first_pid}`."
+        )
+    if not name:
+        environment = _read_environment(capture.processes[0].id.pid)
+        name = name_seen_from_outside(environment, first_pid)
+    return _analyze_and_save(capture, out, name)
+
+
+def living_process(pid: int) -> Pid:
+    """Returns the process that has this pid. Raises InputError if there is none."""
+    with contextlib.suppress(OSError):
+        process = Pid.of(pid)
+        if process.alive():
+            return process
+    raise InputError(f"there is no process {pid} on this host. Give the launcher's pid, or a rank's.")
+
+
+def _capture(pids: Sequence[int], *, ras: bool) -> Capture:
+    job = UnrecordedJob([living_process(pid) for pid in pids])
+    # The other end stays open for as long as this process lives, so the tracers let go if it is killed.
+    cancel_fd, _ = os.pipe()
+    capturer = Capturer(
+        runtime=None,
+        processes=job,
+        runner=Runner(cancel_fd),
+        tools=Toolbox.standard(),
+    )
+    request = TakeCapture(
+        request=1,
+        stalled_s=0.0,
+        patience_s=_WATCH_S,
+        depth="all",
+        alone=True,
+        ras=ras,
+    )
+    answer = capturer.capture(request, dying=())
+    return Capture(
+        trigger="collect",
+        time=now_text(),
+        stalled_s=round(answer.stalled_s, 3),
+        processes=answer.processes,
+        notes=answer.notes,
+        communicators=answer.communicators,
+        devices=answer.devices,
+    )
+
+
+def _why_no_stacks(processes: Sequence[Process]) -> str:
+    for process in processes:
+        if process.notes:
+            return process.notes[0]
+    return "it has ended"
+
+
+def _read_environment(pid: int) -> dict[str, str]:
+    try:
+        return psutil.Process(pid).environ()
+    except (psutil.Error, OSError):
+        return {}
+
+
+def _analyze_and_save(capture: Capture, out: Path, name: str) -> Collected:
+    job_folder = out.resolve() / name
+    incident = storage.Incident(name, "confirmed", (capture,))
     with storage.saved_first(job_folder, incident):
         verdict = analyze(capture, "confirmed")
         try:
@@ -52,10 +112,3 @@ def collect_outsider(pids: Sequence[int], out: Path, name: str | None, *, ras: b
             say(printable(f"warning: cannot save the incident in {out}: {error.strerror}."))
             return Collected(verdict, None, capture)
     return Collected(verdict, os.fsencode(folder), capture)
-
-
-def living(pid: int) -> Pid:
-    with contextlib.suppress(OSError):
-        if (process := Pid.of(pid)).alive():
-            return process
-    raise InputError(f"there is no process {pid} on this host. Give the launcher's pid, or a rank's.")

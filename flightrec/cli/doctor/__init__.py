@@ -1,3 +1,1 @@
 """What `flightrec doctor` tries."""
-
-__all__: list[str] = []

@@ -1,150 +1,142 @@
-"""`.eh_frame`: for an address in a library, where the caller's registers are. See DWARF 5, section 6.4.
+"""Looks up an address in a library's call frame information, the section `.eh_frame`. See DWARF 5, section 6.4.
 
-The libraries that parse it read the whole section first, which for libtorch takes longer than a capture may.
+The section has a frame description entry (FDE) for each function, and a few common information entries (CIE) that
+those share. A sorted index, `.eh_frame_hdr`, leads from an address to its FDE.
+
+The libraries that parse this read the whole section first, which for libtorch takes longer than a capture may.
 """
 
 import bisect
 import struct
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from flightrec.programs.unwind.elf import Bytes, Elf
+from flightrec.programs.unwind import dwarf
+from flightrec.programs.unwind.cursor import UINT32, Bytes, Cursor
+from flightrec.programs.unwind.elf import Elf
+from flightrec.programs.unwind.row import Row
+from flightrec.programs.unwind.row_builder import RowBuilder
 
-# A rule is how to get a value, and what with.
-SAVED_AT_OFFSET, IS_OFFSET, IN_REGISTER, SAVED_AT_EXPRESSION, IS_EXPRESSION, UNDEFINED = range(6)
-Rule = tuple[int, int | bytes]
+# The index begins with its form, the distance from that field to `.eh_frame`, and the number of its entries.
+_INDEX_HEADER = struct.Struct("<4siI")
+# Each entry has the address of a function and that of its FDE, both as distances from the index.
+_INDEX_ENTRY = struct.Struct("<ii")
+# This is the one form that linkers write.
+_INDEX_FORM = bytes(
+    [
+        1,  # The version.
+        dwarf.DW_EH_PE_pcrel | dwarf.DW_EH_PE_sdata4,  # The encoding of the distance.
+        dwarf.DW_EH_PE_udata4,  # The encoding of the number.
+        dwarf.DW_EH_PE_datarel | dwarf.DW_EH_PE_sdata4,  # The encoding of the entries.
+    ]
+)
 
-_FIXED = {0: "<Q", 2: "<H", 3: "<I", 4: "<Q", 10: "<h", 11: "<i", 12: "<q"}
-_SORTED_TABLE = b"\x01\x1b\x03\x3b"  # The one form of the index that linkers write.
+_CIE_ID_AND_VERSION_BYTES = 5
 
-
-class Cursor:
-    def __init__(self, content: Bytes, at: int, shift: int = 0) -> None:
-        """`shift` turns an offset into an address."""
-        self.content, self.at, self._shift = content, at, shift
-
-    def fixed(self, form: str) -> int:
-        (value,) = struct.unpack_from(form, self.content, self.at)
-        self.at += struct.calcsize(form)
-        return int(value)
-
-    def leb(self, *, signed: bool = False) -> int:
-        value = bits = 0
-        while True:
-            byte = self.fixed("B")
-            value, bits = value | (byte & 0x7F) << bits, bits + 7
-            if byte < 0x80 or bits > 70:
-                return value - (1 << bits) if signed and byte & 0x40 else value
-
-    def block(self) -> bytes:
-        size = self.leb()
-        self.at += size
-        return self.content[self.at - size : self.at]
-
-    def pointer(self, encoding: int) -> int:
-        base, form = self.at + self._shift if encoding & 0x70 == 0x10 else 0, encoding & 0xF
-        return base + (self.fixed(_FIXED[form]) if form in _FIXED else self.leb(signed=form == 9))
+# The letters of a CIE's augmentation string. Each announces an extension.
+_HAS_DATA = "z"
+_IS_SIGNAL_FRAME = "S"
+_POINTER_ENCODING = "R"
+_PERSONALITY_ROUTINE = "P"
+_LANGUAGE_DATA_ENCODING = "L"
 
 
-@dataclass
-class Row:
-    """The rules at one address. The frame's base is the stack pointer before the call."""
+class _Cie(NamedTuple):
+    code_unit: int
+    data_unit: int
+    pointer_encoding: int
+    has_augmentation_data: bool
+    is_signal_frame: bool
+    instructions_start: int
+    instructions_end: int
 
-    start: int = 0  # Of the function.
-    is_a_signal: bool = False
-    base: tuple[int, int] | bytes = (0, 0)  # A register and an offset, or an expression.
-    rules: dict[int, Rule] = field(default_factory=dict)
 
-
-def row_at(elf: Elf, address: int) -> Row | None:
-    """None where the library has no table for that address."""
-    if elf.unwind_index is None or elf.content[(at := elf.offset_of(elf.unwind_index)) : at + 4] != _SORTED_TABLE:
+def find_row(elf: Elf, address: int) -> Row | None:
+    """Returns the rules at that address, or None if the library has no table for it."""
+    fde_address = _find_fde(elf, address)
+    if fde_address is None:
         return None
-    count = Cursor(elf.content, at + 8).fixed("<I")
+    fde_offset = elf.offset_of(fde_address)
+    fde = Cursor(elf.content, fde_offset, content_address=fde_address - fde_offset)
+    fde_end = _read_end_of_entry(fde)
+    cie = _read_cie(elf.content, _read_cie_offset(fde))
 
-    def entry(number: int, column: int = 0) -> int:
-        return (elf.unwind_index or 0) + Cursor(elf.content, at + 12 + 8 * number + 4 * column).fixed("<i")
-
-    if not (after := bisect.bisect_right(range(count), address, key=entry)):
+    function_start = fde.read_pointer(cie.pointer_encoding)
+    function_size = fde.read_pointer(cie.pointer_encoding & dwarf.POINTER_FORMAT_MASK)
+    if address >= function_start + function_size:
         return None
-    offset = elf.offset_of(own := entry(after - 1, 1))
-    cursor = Cursor(elf.content, offset, own - offset)
-    end = offset + 4 + cursor.fixed("<I")
-    machine = _Machine(Cursor(elf.content, offset + 4 - cursor.fixed("<I")))
-    start = machine.row.start = cursor.pointer(machine.encoding)
-    if address >= start + cursor.pointer(machine.encoding & 0xF):
+    if cie.has_augmentation_data:
+        fde.read_block()
+
+    row = Row(function_start, cie.is_signal_frame)
+    builder = RowBuilder(row, code_unit=cie.code_unit, data_unit=cie.data_unit)
+    builder.run_initial_instructions(Cursor(elf.content, cie.instructions_start), cie.instructions_end)
+    builder.run(fde, fde_end, offset_in_function=address - function_start)
+    return row
+
+
+def _find_fde(elf: Elf, address: int) -> int | None:
+    """Returns the address of the FDE of the last function that starts at or before `address`."""
+    index_address = elf.unwind_index_address
+    if index_address is None:
         return None
-    if machine.has_extras:
-        cursor.block()
-    machine.run(cursor, end, address - start)
-    return machine.row
+    index_offset = elf.offset_of(index_address)
+    form, _, entry_count = _INDEX_HEADER.unpack_from(elf.content, index_offset)
+    if form != _INDEX_FORM:
+        return None
+    first_entry = index_offset + _INDEX_HEADER.size
+    entries = range(first_entry, first_entry + entry_count * _INDEX_ENTRY.size, _INDEX_ENTRY.size)
+
+    def function_start_of(entry: int) -> int:
+        distance_to_function, _ = _INDEX_ENTRY.unpack_from(elf.content, entry)
+        return index_address + int(distance_to_function)
+
+    count_before = bisect.bisect_right(entries, address, key=function_start_of)
+    if count_before == 0:
+        return None
+    _, distance_to_fde = _INDEX_ENTRY.unpack_from(elf.content, entries[count_before - 1])
+    return index_address + int(distance_to_fde)
 
 
-class _Machine:
-    def __init__(self, common: Cursor) -> None:
-        """From the entry that a library's functions have in common."""
-        end = common.at + 4 + common.fixed("<I")
-        common.at += 5
-        letters = common.content[common.at : common.content.find(b"\0", common.at)].decode()
-        common.at += len(letters) + 1
-        self._code_unit, self._data_unit, _ = common.leb(), common.leb(signed=True), common.leb()
-        self.has_extras, self.encoding, self.row = letters.startswith("z"), 0, Row(is_a_signal="S" in letters)
-        extras = Cursor(common.block() if self.has_extras else b"", 0)
-        for letter in (letter for letter in letters if letter in "LPR"):
-            encoding = extras.fixed("B")
-            self.encoding = encoding if letter == "R" else self.encoding
-            if letter == "P":
-                extras.pointer(encoding)
-        self._remembered: list[tuple[tuple[int, int] | bytes, dict[int, Rule]]] = []
-        self._first: dict[int, Rule] = {}
-        self.run(common, end, 0)
-        self._first = dict(self.row.rules)
+def _read_end_of_entry(cursor: Cursor) -> int:
+    length = cursor.read_fixed(UINT32)
+    return cursor.offset + length
 
-    def run(self, cursor: Cursor, end: int, into_the_function: int) -> None:
-        while cursor.at < end and into_the_function >= 0:
-            code = cursor.fixed("B")
-            if code >> 6 == 1 or code in (2, 3, 4):
-                step = code & 0x3F if code >> 6 else cursor.fixed(("B", "<H", "<I")[code - 2])
-                into_the_function -= step * self._code_unit
-            elif code in (0x0A, 0x0B, 0x0C, 0x0D, 0x0E, 0x0F, 0x12, 0x13):
-                self._change_the_base(code, cursor)
-            elif code == 0x2E:  # The size of the arguments.
-                cursor.leb()
-            elif code:
-                register = code & 0x3F if code >> 6 else cursor.leb()
-                rule = self._rule(code & 0xC0 or code, register, cursor)
-                self.row.rules.pop(register, None)
-                self.row.rules |= {} if rule is None else {register: rule}
 
-    def _change_the_base(self, code: int, cursor: Cursor) -> None:
-        row = self.row
-        register, offset = row.base if isinstance(row.base, tuple) else (0, 0)
-        if code == 0x0A:
-            self._remembered.append((row.base, dict(row.rules)))
-        elif code == 0x0B:
-            row.base, row.rules = self._remembered.pop()
-        elif code == 0x0F:
-            row.base = cursor.block()
-        else:
-            register = cursor.leb() if code in (0x0C, 0x0D, 0x12) else register
-            if code != 0x0D:
-                offset = cursor.leb(signed=True) * self._data_unit if code in (0x12, 0x13) else cursor.leb()
-            row.base = register, offset
+def _read_cie_offset(fde: Cursor) -> int:
+    field_offset = fde.offset
+    distance_back = fde.read_fixed(UINT32)
+    return field_offset - distance_back
 
-    def _rule(self, code: int, register: int, cursor: Cursor) -> Rule | None:
-        """None: the register keeps its value."""
-        match code:
-            case 0x80 | 0x05 | 0x11:
-                return SAVED_AT_OFFSET, cursor.leb(signed=code == 0x11) * self._data_unit
-            case 0x14 | 0x15:
-                return IS_OFFSET, cursor.leb(signed=code == 0x15) * self._data_unit
-            case 0xC0 | 0x06:
-                return self._first.get(register)
-            case 0x07:
-                return UNDEFINED, 0
-            case 0x08:
-                return None
-            case 0x09:
-                return IN_REGISTER, cursor.leb()
-            case 0x10 | 0x16:
-                return SAVED_AT_EXPRESSION if code == 0x10 else IS_EXPRESSION, cursor.block()
-        raise ValueError(f"unknown unwind instruction {code:#x}")
+
+def _read_cie(content: Bytes, offset: int) -> _Cie:
+    cursor = Cursor(content, offset)
+    end = _read_end_of_entry(cursor)
+    cursor.offset += _CIE_ID_AND_VERSION_BYTES
+    augmentation = cursor.read_string()
+    code_unit = cursor.read_leb128()
+    data_unit = cursor.read_leb128(signed=True)
+    cursor.read_leb128()  # This is the register of the return address, which on x86-64 is the program counter.
+    has_data = augmentation.startswith(_HAS_DATA)
+    data = cursor.read_block() if has_data else b""
+    return _Cie(
+        code_unit=code_unit,
+        data_unit=data_unit,
+        pointer_encoding=_find_pointer_encoding(augmentation, Cursor(data)),
+        has_augmentation_data=has_data,
+        is_signal_frame=_IS_SIGNAL_FRAME in augmentation,
+        instructions_start=cursor.offset,
+        instructions_end=end,
+    )
+
+
+def _find_pointer_encoding(augmentation: str, data: Cursor) -> int:
+    """Returns how the FDEs encode addresses. The data has a field for each of some letters, in their order."""
+    for letter in augmentation:
+        if letter == _POINTER_ENCODING:
+            return data.read_byte()
+        if letter == _LANGUAGE_DATA_ENCODING:
+            data.read_byte()
+        elif letter == _PERSONALITY_ROUTINE:
+            encoding = data.read_byte()
+            data.read_pointer(encoding)
+    return dwarf.DW_EH_PE_absptr

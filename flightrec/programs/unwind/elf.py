@@ -1,74 +1,187 @@
-"""What unwinding needs of a library: where its unwind tables are, and its functions' names."""
+"""What unwinding needs of an ELF file: where its unwind tables are, and its functions' names.
+
+The constants have the names that elf(5) gives them.
+"""
 
 import contextlib
 import itertools
 import mmap
 import struct
 from collections.abc import Iterator, Set
+from typing import NamedTuple
 
-Bytes = bytes | mmap.mmap
+from flightrec.programs.unwind.cursor import Bytes, read_c_string
 
-_HEADER = struct.Struct("<32xQQ6xHHHH")
-_SEGMENT = struct.Struct("<I4xQQ8xQ16x")
-_SECTION = struct.Struct("<4xI16xQQI20x")
-_LOAD, _DYNAMIC, _NOTE, _UNWIND_INDEX = 1, 2, 4, 0x6474E550
-_SYMBOL_TABLES = (2, 11)
-_FUNCTION, _LOCAL = 2, 0
-_BUILD_ID = struct.pack("<III4s", 4, 20, 3, b"GNU")
-_SYMBOLS_AT_ONCE = 1 << 16
+# Types of segment.
+PT_LOAD = 1
+PT_DYNAMIC = 2
+PT_NOTE = 4
+PT_GNU_EH_FRAME = 0x6474E550
+
+# Types of section.
+SHT_SYMTAB = 2
+SHT_STRTAB = 3
+SHT_DYNSYM = 11
+
+# A symbol's `st_info` has its binding in the high four bits, and its type in the low four.
+STB_LOCAL = 0
+STT_FUNC = 2
+_SYMBOL_TYPE_COUNT = 16
+
+NT_GNU_BUILD_ID = 3
+
+# Each format skips the fields that are not needed.
+_HEADER_FORMAT = struct.Struct("<32xQQ6xHHHH")
+_SEGMENT_FORMAT = struct.Struct("<I4xQQ8xQ16x")
+SECTION_FORMAT = struct.Struct("<4xI16xQQI20x")
+SYMBOL_FORMAT = struct.Struct("<IB3xQ8x")  # The offset of its name, `st_info`, and its address.
+
+_MAGIC = b"\x7fELF\x02\x01"  # It also says that the file is 64-bit and little-endian.
+_BUILD_ID_BYTES = 20
+_BUILD_ID_OWNER = b"GNU\0"
+_BUILD_ID_NOTE = struct.pack("<III", len(_BUILD_ID_OWNER), _BUILD_ID_BYTES, NT_GNU_BUILD_ID) + _BUILD_ID_OWNER
+
+_WORDS_PER_SYMBOL = 3
+_ADDRESS_WORD = 1
+_SYMBOL_BATCH_BYTES = SYMBOL_FORMAT.size << 16
 
 
-def mapped(path: str) -> mmap.mmap:
-    with open(path, "rb") as file:
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+class _Header(NamedTuple):
+    segments_offset: int
+    sections_offset: int
+    segment_entry_size: int
+    segment_count: int
+    section_entry_size: int
+    section_count: int
+
+
+class _Segment(NamedTuple):
+    kind: int
+    offset: int
+    address: int
+    size: int
+
+
+class Section(NamedTuple):
+    kind: int
+    offset: int
+    size: int
+    link: int = 0  # For a table of symbols, the number of the section that has their names.
+
+
+class _Function(NamedTuple):
+    start: int
+    name: bytes
+    is_private: bool
+
+    def obscurity(self) -> tuple[bool, bool, int]:
+        """Orders the names of one function, so that the public and plain one is the least."""
+        return self.is_private, self.name.startswith(b"__"), len(self.name)
 
 
 class Elf:
-    """Addresses here are the library's own, before it is placed in a process."""
+    """A library or a program. Addresses here are its own, before it is placed in a process."""
 
     def __init__(self, content: Bytes) -> None:
-        if content[:6] != b"\x7fELF\x02\x01":
+        if content[: len(_MAGIC)] != _MAGIC:
             raise ValueError("not a 64-bit library")
         self.content = content
-        segments_at, sections_at, segment_size, segments, section_size, sections = _HEADER.unpack_from(content)
-        self._segments = [_SEGMENT.unpack_from(content, segments_at + n * segment_size) for n in range(segments)]
-        self._sections_at = range(sections_at, sections_at + sections * section_size, section_size or 1)
-        self.unwind_index: int | None = next((s[2] for s in self._segments if s[0] == _UNWIND_INDEX), None)
-        self.dynamic: int | None = next((s[2] for s in self._segments if s[0] == _DYNAMIC), None)
+        self._header = _Header._make(_HEADER_FORMAT.unpack_from(content))
+        self._segments = self._read_segments()
+        self._loaded_segments = [segment for segment in self._segments if segment.kind == PT_LOAD]
+        self.unwind_index_address = self._address_of_segment(PT_GNU_EH_FRAME)
+        self.dynamic_address = self._address_of_segment(PT_DYNAMIC)
+
+    @classmethod
+    def from_file(cls, path: str) -> "Elf":
+        with open(path, "rb") as file:
+            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return cls(content)
 
     def address_of(self, offset: int) -> int | None:
-        loads = (segment[1:] for segment in self._segments if segment[0] == _LOAD)
-        return next((address + offset - at for at, address, size in loads if at <= offset < at + size), None)
+        """Returns the address of a byte of the file, or None if that byte is not loaded."""
+        for segment in self._loaded_segments:
+            distance = offset - segment.offset
+            if 0 <= distance < segment.size:
+                return segment.address + distance
+        return None
 
     def offset_of(self, address: int) -> int:
-        for kind, at, start, size in self._segments:
-            if kind == _LOAD and start <= address < start + size:
-                return int(at + address - start)
+        """Returns where an address is in the file. Raises ValueError if it is not there."""
+        for segment in self._loaded_segments:
+            distance = address - segment.address
+            if 0 <= distance < segment.size:
+                return segment.offset + distance
         raise ValueError("an address is outside the library")
 
-    def names(self, starts: Set[int], root: str) -> dict[int, bytes]:
-        """Of the functions that begin at these addresses. A package of debugging symbols has the private ones."""
-        found = list(self._functions(starts))
-        if missing := starts - {start for start, *_ in found}:
+    def function_names(self, starts: Set[int], root: str) -> dict[int, bytes]:
+        """Returns the symbols of the functions that begin at these addresses.
+
+        Private names may be only in a package of debugging symbols, which is looked for under `root`.
+        """
+        functions = list(self._find_functions(starts))
+        unnamed = starts - {function.start for function in functions}
+        if unnamed:
             with contextlib.suppress(OSError, ValueError, struct.error):
-                key = self._build_id().hex()
-                found += Elf(mapped(f"{root}/usr/lib/debug/.build-id/{key[:2]}/{key[2:]}.debug"))._functions(missing)
-        # Of several names for one function, the public and plain one.
-        found.sort(key=lambda each: (each[1], each[2].startswith(b"__"), len(each[2])), reverse=True)
-        return {start: name for start, _, name in found}
+                debug_file = Elf.from_file(self._debug_file_path(root))
+                functions.extend(debug_file._find_functions(unnamed))
+        # The best name of a function comes last, and so replaces its others.
+        functions.sort(key=_Function.obscurity, reverse=True)
+        return {function.start: function.name for function in functions}
 
-    def _build_id(self) -> bytes:
-        notes = b"".join(self.content[at : at + size] for kind, at, _, size in self._segments if kind == _NOTE)
-        return notes.partition(_BUILD_ID)[2][:20]
+    def _read_segments(self) -> list[_Segment]:
+        segments = []
+        for number in range(self._header.segment_count):
+            offset = self._header.segments_offset + number * self._header.segment_entry_size
+            segments.append(_Segment._make(_SEGMENT_FORMAT.unpack_from(self.content, offset)))
+        return segments
 
-    def _functions(self, starts: Set[int]) -> Iterator[tuple[int, bool, bytes]]:
-        """Each one's address, whether it is private, and its name. libtorch has half a million symbols."""
-        sections = [_SECTION.unpack_from(self.content, at) for at in self._sections_at]
-        for _, table_at, size, link in (section for section in sections if section[0] in _SYMBOL_TABLES):
-            for at in range(table_at, table_at + size, 24 * _SYMBOLS_AT_ONCE):
-                words = memoryview(self.content[at : min(at + 24 * _SYMBOLS_AT_ONCE, table_at + size)]).cast("Q")
-                for index in itertools.compress(itertools.count(0, 3), map(starts.__contains__, words[1::3].tolist())):
-                    name_at, traits = sections[link][1] + (words[index] & 0xFFFFFFFF), words[index] >> 32 & 0xFF
-                    if traits & 0xF == _FUNCTION:
-                        name = self.content[name_at : self.content.find(b"\0", name_at)]
-                        yield words[index + 1], traits >> 4 == _LOCAL, name
+    def _read_sections(self) -> list[Section]:
+        if self._header.section_entry_size == 0:
+            return []
+        sections = []
+        for number in range(self._header.section_count):
+            offset = self._header.sections_offset + number * self._header.section_entry_size
+            sections.append(Section._make(SECTION_FORMAT.unpack_from(self.content, offset)))
+        return sections
+
+    def _address_of_segment(self, kind: int) -> int | None:
+        for segment in self._segments:
+            if segment.kind == kind:
+                return segment.address
+        return None
+
+    def _debug_file_path(self, root: str) -> str:
+        notes = b""
+        for segment in self._segments:
+            if segment.kind == PT_NOTE:
+                notes += self.content[segment.offset : segment.offset + segment.size]
+        _, _, description = notes.partition(_BUILD_ID_NOTE)
+        build_id = description[:_BUILD_ID_BYTES].hex()
+        return f"{root}/usr/lib/debug/.build-id/{build_id[:2]}/{build_id[2:]}.debug"
+
+    def _find_functions(self, starts: Set[int]) -> Iterator[_Function]:
+        sections = self._read_sections()
+        for table in sections:
+            if table.kind not in (SHT_SYMTAB, SHT_DYNSYM):
+                continue
+            for symbol_offset in self._find_symbols(table, starts):
+                name_offset, info, address = SYMBOL_FORMAT.unpack_from(self.content, symbol_offset)
+                binding, symbol_type = divmod(info, _SYMBOL_TYPE_COUNT)
+                if symbol_type == STT_FUNC:
+                    name = read_c_string(self.content, sections[table.link].offset + name_offset)
+                    yield _Function(address, name, is_private=binding == STB_LOCAL)
+
+    def _find_symbols(self, table: Section, addresses: Set[int]) -> Iterator[int]:
+        """Yields the offset of each symbol that has one of the addresses.
+
+        libtorch has half a million symbols, so no Python code runs for one that is not wanted.
+        """
+        table_end = table.offset + table.size
+        for batch_start in range(table.offset, table_end, _SYMBOL_BATCH_BYTES):
+            batch_end = min(batch_start + _SYMBOL_BATCH_BYTES, table_end)
+            words = memoryview(self.content[batch_start:batch_end]).cast("Q")
+            symbol_addresses = words[_ADDRESS_WORD::_WORDS_PER_SYMBOL].tolist()
+            is_wanted = map(addresses.__contains__, symbol_addresses)
+            symbol_offsets = itertools.count(batch_start, SYMBOL_FORMAT.size)
+            yield from itertools.compress(symbol_offsets, is_wanted)

@@ -1,4 +1,4 @@
-"""Finding the frame pointer of a sleeping thread. /proc does not give that register.
+"""Finds the frame pointer of a sleeping thread, since /proc does not give that register.
 
 It matters only if unwinding reaches a function that keeps its frame by it, before any frame that has saved it. It
 then points at that function's frame record, whose second word is the address that the function returns to.
@@ -7,102 +7,146 @@ then points at that function's frame record, whose second word is the address th
 import dataclasses
 import itertools
 import re
-import struct
 from collections.abc import Iterator
 
-from flightrec.programs.unwind import cfi
-from flightrec.programs.unwind.pause import COUNTER, FRAME_POINTER, STACK_POINTER, Snapshot
-from flightrec.programs.unwind.unwinder import Memory, Unwound
+from flightrec.programs.unwind.memory import ProcessMemory
+from flightrec.programs.unwind.registers import FRAME_POINTER, PROGRAM_COUNTER, STACK_POINTER, WORD_BYTES
+from flightrec.programs.unwind.row import Row, RuleKind
+from flightrec.programs.unwind.snapshot import Snapshot
+from flightrec.programs.unwind.unwinder import FRAME_RECORD_BYTES, Unwinder, UnwoundFrame
 
-_WORD_BYTES = 8
-_RECORD_BYTES = 16
 _PROLOGUE_BYTES = 96
-_MOST_TRIALS = 32
+_MOST_CANDIDATES = 32
 
-# x86-64 instructions.
-_RESERVES_STACK = re.compile(rb"\x48\x83\xec([\x00-\x7f])|\x48\x81\xec(...\x00)", re.DOTALL)
-_DIRECT_CALL = re.compile(rb"\xe8(....)\Z", re.DOTALL)
-_INDIRECT_CALL = re.compile(
-    rb"\xff(?:[\xd0-\xd7\x10-\x17]|[\x14\x50-\x57].|\x54..|[\x15\x90-\x97]....|[\x14\x94].....)\Z", re.DOTALL
+# Patterns of x86-64 machine code.
+_RESERVES_STACK = re.compile(
+    rb"\x48\x83\xec(?P<small>[\x00-\x7f])"  # sub rsp, with a size of one byte.
+    rb"|\x48\x81\xec(?P<large>...\x00)",  # sub rsp, with a size of four bytes.
+    re.DOTALL,
 )
-_LINKAGE_STUB = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?\xf2?\xff\x25(....)", re.DOTALL)
+_ENDS_IN_DIRECT_CALL = re.compile(rb"\xe8(?P<distance>....)\Z", re.DOTALL)
+_ENDS_IN_INDIRECT_CALL = re.compile(
+    rb"\xff(?:"
+    rb"[\xd0-\xd7\x10-\x17]"  # call reg, or call [reg].
+    rb"|[\x14\x50-\x57]."  # call [base + index], or call [reg + one byte].
+    rb"|\x54.."  # call [base + index + one byte].
+    rb"|[\x15\x90-\x97]...."  # call [rip + four bytes], or call [reg + four bytes].
+    rb"|[\x14\x94]....."  # call [base + index + four bytes].
+    rb")\Z",
+    re.DOTALL,
+)
+_LINKAGE_STUB = re.compile(
+    rb"(?:\xf3\x0f\x1e\xfa)?"  # endbr64.
+    rb"\xf2?\xff\x25(?P<distance>....)",  # jmp [rip + four bytes], perhaps with the prefix bnd.
+    re.DOTALL,
+)
 _LONGEST_CALL_BYTES = 7
 _LONGEST_STUB_BYTES = 11
 
 
-def with_frame_pointer(memory: Memory, snapshot: Snapshot) -> Snapshot:
-    """The snapshot, with that register if unwinding needs it and it can be found."""
-    frames = list(memory.stack(snapshot))
-    if not frames or _is_outermost(frames[-1]) or FRAME_POINTER in frames[-1].registers:
+def with_frame_pointer(unwinder: Unwinder, snapshot: Snapshot) -> Snapshot:
+    """Returns the snapshot, with that register added if unwinding needs it and it can be found."""
+    frames = list(unwinder.unwind(snapshot))
+    if not frames:
         return snapshot
-    trials = []
-    for address in itertools.islice(_candidates(memory, snapshot, frames[-1]), _MOST_TRIALS):
-        trial = dataclasses.replace(snapshot, registers=snapshot.registers | {FRAME_POINTER: address})
-        *_, last = memory.stack(trial)
-        if _is_outermost(last):
-            return trial
-        trials.append(trial)
-    return trials[0] if trials else snapshot
+    last_frame = frames[-1]
+    if _is_outermost(last_frame) or FRAME_POINTER in last_frame.registers:
+        return snapshot
+
+    likeliest = None
+    candidates = _find_frame_records(unwinder, snapshot, last_frame)
+    for address in itertools.islice(candidates, _MOST_CANDIDATES):
+        registers = snapshot.registers | {FRAME_POINTER: address}
+        guess = dataclasses.replace(snapshot, registers=registers)
+        *_, reached = unwinder.unwind(guess)
+        if _is_outermost(reached):
+            return guess
+        if likeliest is None:
+            likeliest = guess
+    return likeliest or snapshot
 
 
-def _is_outermost(frame: Unwound) -> bool:
-    """A thread's first function says in its table that it has no caller."""
-    return frame.row is not None and frame.row.rules.get(COUNTER) == (cfi.UNDEFINED, 0)
+def _is_outermost(frame: UnwoundFrame) -> bool:
+    """Tells whether the frame is a thread's first function, which says in its table that it has no caller."""
+    if frame.row is None:
+        return False
+    rule = frame.row.rules.get(PROGRAM_COUNTER)
+    return rule is not None and rule.kind is RuleKind.UNDEFINED
 
 
-def _candidates(memory: Memory, snapshot: Snapshot, frame: Unwound) -> Iterator[int]:
-    """The places that may be the frame's record, the likeliest first."""
-    function = memory.function_start(frame)
-    above_locals = frame.registers[STACK_POINTER] + _size_of_locals(memory, function, frame.registers[COUNTER])
+def _find_frame_records(unwinder: Unwinder, snapshot: Snapshot, frame: UnwoundFrame) -> Iterator[int]:
+    """Yields the addresses at which the frame's record may be, the likeliest first."""
+    memory = unwinder.memory
+    function = unwinder.function_start(frame)
+    locals_size = _size_of_locals(memory, function, frame.registers[PROGRAM_COUNTER])
+    above_locals = frame.registers[STACK_POINTER] + locals_size
+    last_place = snapshot.start + len(snapshot.stack) - FRAME_RECORD_BYTES
+
     usual_place = above_locals + _size_of_saved_registers(frame.row)
-    end = snapshot.start + len(snapshot.stack) - _RECORD_BYTES
-    # A function that was reached by a tail call has a caller that called something else, so any call will do here.
-    if usual_place <= end and _follows_a_call(memory, memory.word(snapshot, usual_place + _WORD_BYTES), None):
-        yield usual_place
+    if usual_place <= last_place:
+        return_address = memory.read_word(snapshot, usual_place + WORD_BYTES)
+        # A function that was reached by a tail call has a caller that called something else, so any call will do.
+        if _follows_a_call(memory, return_address, function=None):
+            yield usual_place
+
     # The frame has grown as it ran, and may hold return addresses that earlier calls left there.
-    for address in range(above_locals, end, _WORD_BYTES):
-        if _follows_a_call(memory, memory.word(snapshot, address + _WORD_BYTES), function):
-            yield address
+    for place in range(above_locals, last_place, WORD_BYTES):
+        return_address = memory.read_word(snapshot, place + WORD_BYTES)
+        if _follows_a_call(memory, return_address, function):
+            yield place
 
 
-def _size_of_locals(memory: Memory, function: int | None, counter: int) -> int:
+def _size_of_locals(memory: ProcessMemory, function: int | None, program_counter: int) -> int:
+    """Returns how much stack the function's prologue has reserved, or 0 if that is not known."""
     if function is None:
         return 0
-    prologue = memory.read(function, min(_PROLOGUE_BYTES, counter - function))
-    match = _RESERVES_STACK.search(prologue)
-    return int.from_bytes(match[1] or match[2], "little") if match else 0
+    prologue = memory.read(function, min(_PROLOGUE_BYTES, program_counter - function))
+    instruction = _RESERVES_STACK.search(prologue)
+    if instruction is None:
+        return 0
+    return int.from_bytes(instruction["small"] or instruction["large"], "little")
 
 
-def _size_of_saved_registers(row: cfi.Row | None) -> int:
-    lowest = -_RECORD_BYTES
-    for how, offset in row.rules.values() if row else ():
-        if how == cfi.SAVED_AT_OFFSET and isinstance(offset, int):
-            lowest = min(lowest, offset)
-    return -lowest - _RECORD_BYTES
+def _size_of_saved_registers(row: Row | None) -> int:
+    """Returns how much the function has pushed below its frame record."""
+    if row is None:
+        return 0
+    depth = FRAME_RECORD_BYTES
+    for rule in row.rules.values():
+        if rule.kind is RuleKind.SAVED_AT_OFFSET:
+            depth = max(depth, -rule.operand)
+    return depth - FRAME_RECORD_BYTES
 
 
-def _follows_a_call(memory: Memory, address: int, function: int | None) -> bool:
-    """Whether the instruction before `address` may have called `function`. None is any function."""
+def _follows_a_call(memory: ProcessMemory, address: int, function: int | None) -> bool:
+    """Tells whether the instruction before `address` may have called `function`. None stands for any function."""
     if not memory.is_code(address - 1):
         return False
     code = memory.read(address - _LONGEST_CALL_BYTES, _LONGEST_CALL_BYTES)
-    if _INDIRECT_CALL.search(code):
+    if _ENDS_IN_INDIRECT_CALL.search(code):
         return True
-    call = _DIRECT_CALL.search(code)
+    call = _ENDS_IN_DIRECT_CALL.search(code)
     if call is None:
         return False
-    target = address + _displacement(call[1])
-    return function is None or function in (target, _behind_the_stub(memory, target))
+    if function is None:
+        return True
+    target = address + _distance_in(call)
+    return function in (target, _follow_stub(memory, target))
 
 
-def _behind_the_stub(memory: Memory, address: int) -> int | None:
-    """A call into another library goes through a stub, which jumps to an address in a table."""
-    stub = _LINKAGE_STUB.match(memory.read(address, _LONGEST_STUB_BYTES)) if memory.is_code(address) else None
+def _follow_stub(memory: ProcessMemory, address: int) -> int | None:
+    """Returns where the stub at that address leads, or None if there is no stub.
+
+    A call into another library goes through a stub, which jumps to an address in a table.
+    """
+    if not memory.is_code(address):
+        return None
+    stub = _LINKAGE_STUB.match(memory.read(address, _LONGEST_STUB_BYTES))
     if stub is None:
         return None
-    entry = address + stub.end() + _displacement(stub[1])
-    return int.from_bytes(memory.read(entry, _WORD_BYTES), "little")
+    table_entry = address + stub.end() + _distance_in(stub)
+    return int.from_bytes(memory.read(table_entry, WORD_BYTES), "little")
 
 
-def _displacement(operand: bytes) -> int:
-    return int(struct.unpack("<i", operand)[0])
+def _distance_in(instruction: re.Match[bytes]) -> int:
+    return int.from_bytes(instruction["distance"], "little", signed=True)

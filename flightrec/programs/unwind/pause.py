@@ -1,4 +1,4 @@
-"""The registers and stack of a thread that is computing, copied while it is paused for a fraction of a millisecond.
+"""Copies the registers and stack of a thread that is computing, while it is paused for a fraction of a millisecond.
 
 PTRACE_SEIZE sends no signal, so whatever becomes of this process, the kernel lets the thread go on as it was.
 """
@@ -8,88 +8,102 @@ import errno
 import os
 import signal
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 
-FRAME_POINTER, STACK_POINTER, COUNTER = 6, 7, 16
+from flightrec.programs.unwind.registers import REGISTER_NAMES
+from flightrec.programs.unwind.snapshot import ReadMemory, Snapshot, copy_stack
 
-_SEIZE, _INTERRUPT, _GET_REGISTERS, _SET_REGISTERS, _DETACH = 0x4206, 0x4207, 12, 13, 17
-_ANY_THREAD = 0x40000000
-_STOPPING_S = 1.0  # It runs on meanwhile.
-_RED_ZONE_BYTES = 128
-_COPIED_BYTES = 256 << 10
+# The kernel's constants, under its own names.
+_PTRACE_GETREGS = 12
+_PTRACE_SETREGS = 13
+_PTRACE_DETACH = 17
+_PTRACE_SEIZE = 0x4206
+_PTRACE_INTERRUPT = 0x4207
+_WALL = 0x40000000  # Wait for any kind of thread.
+_SYS_CLOSE = 3
+_ERESTARTNOHAND = 514  # Make the call again, unless a signal handler runs first.
 
-# Places in x86-64's `user_regs_struct`.
-_WORD_COUNT = 27
-_PLACES = (10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16)  # Of DWARF's registers 0 to 16.
-_RESULT = 10
-_SYSTEM_CALL = 15
+_STOP_DEADLINE_S = 1.0  # The thread runs on meanwhile.
+_STOP_POLL_S = 0.00005
+_WORD_MASK = (1 << 64) - 1
 
-_CLOSE = 3
-_RESTART_UNLESS_HANDLED = 514  # The kernel's ERESTARTNOHAND.
-
-_ptrace = ctypes.CDLL(None, use_errno=True).ptrace
-_ptrace.argtypes, _ptrace.restype = (ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p), ctypes.c_long
-
-ReadStack = Callable[[int, int], bytes]
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    registers: dict[int, int]  # By DWARF's numbers. Those that are not known are left out.
-    start: int
-    stack: bytes
-
-    @classmethod
-    def of(cls, registers: dict[int, int], read: ReadStack) -> "Snapshot":
-        start = registers[STACK_POINTER] - _RED_ZONE_BYTES
-        return cls(registers, start, read(start, _COPIED_BYTES))
+_USER_REGS_FIELDS = (
+    "r15 r14 r13 r12 rbp rbx r11 r10 r9 r8 rax rcx rdx rsi rdi orig_rax rip cs eflags rsp ss"
+    " fs_base gs_base ds es fs gs"
+)
 
 
-def snapshot_in_a_pause(tid: int, read: ReadStack) -> Snapshot | None:
-    """None for a thread that has ended, does not stop, or may not be traced."""
+class _UserRegs(ctypes.Structure):
+    """x86-64's `user_regs_struct`. In a system call, `orig_rax` has the call's number and `rax` has its result."""
+
+    _fields_ = [(name, ctypes.c_long) for name in _USER_REGS_FIELDS.split()]
+
+
+_libc_ptrace = ctypes.CDLL(None, use_errno=True).ptrace
+_libc_ptrace.argtypes = (ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)
+_libc_ptrace.restype = ctypes.c_long
+
+
+def snapshot_in_a_pause(tid: int, read_stack: ReadMemory) -> Snapshot | None:
+    """Returns a snapshot, or None for a thread that has ended, does not stop, or may not be traced."""
     # A thread that has not stopped cannot be detached from. The end of the one that traces it does that.
     with ThreadPoolExecutor(1) as tracer:
         try:
-            return tracer.submit(_take, tid, read).result()
+            return tracer.submit(_pause_and_copy, tid, read_stack).result()
         except OSError:
             return None
 
 
-def _take(tid: int, read: ReadStack) -> Snapshot | None:
-    _ask(_SEIZE, tid)
-    _ask(_INTERRUPT, tid)
-    deadline = time.monotonic() + _STOPPING_S
-    # Without taking the report, so that a signal on its way is delivered even if this process dies.
-    flags = os.WSTOPPED | os.WEXITED | os.WNOHANG | os.WNOWAIT | _ANY_THREAD
-    while (report := os.waitid(os.P_PID, tid, flags)) is None and time.monotonic() < deadline:
-        time.sleep(0.00005)
-    if report is None or report.si_code not in (os.CLD_TRAPPED, os.CLD_STOPPED):
+def _pause_and_copy(tid: int, read_stack: ReadMemory) -> Snapshot | None:
+    _ptrace(_PTRACE_SEIZE, tid)
+    _ptrace(_PTRACE_INTERRUPT, tid)
+    stop_status = _wait_for_stop(tid)
+    if stop_status is None:
         return None
     try:
-        words = (ctypes.c_long * _WORD_COUNT)()
-        _ask(_GET_REGISTERS, tid, ctypes.addressof(words))
-        _restart_interrupted_call(tid, words)
-        registers = {number: words[place] % (1 << 64) for number, place in enumerate(_PLACES)}
-        return Snapshot.of(registers, read)
+        user_regs = _UserRegs()
+        _ptrace(_PTRACE_GETREGS, tid, ctypes.addressof(user_regs))
+        _restart_interrupted_call(tid, user_regs)
+        registers = {}
+        for number, name in enumerate(REGISTER_NAMES):
+            registers[number] = getattr(user_regs, name) & _WORD_MASK
+        return copy_stack(registers, read_stack)
     finally:
-        _ask(_DETACH, tid, report.si_status if report.si_status < signal.NSIG else 0)
+        # If a signal of the job's own stopped the thread first, it must still be delivered.
+        is_a_signal = stop_status < signal.NSIG
+        _ptrace(_PTRACE_DETACH, tid, stop_status if is_a_signal else 0)
 
 
-def _restart_interrupted_call(tid: int, words: "ctypes.Array[ctypes.c_long]") -> None:
-    """The thread may have entered a call just as it was paused, and the pause must not make that call fail.
+def _wait_for_stop(tid: int) -> int | None:
+    """Returns the status that the thread has stopped with, or None if it has ended or is out of time."""
+    deadline = time.monotonic() + _STOP_DEADLINE_S
+    # WNOWAIT leaves the report in place, so that a signal on its way is delivered even if this process dies.
+    flags = os.WSTOPPED | os.WEXITED | os.WNOHANG | os.WNOWAIT | _WALL
+    report = os.waitid(os.P_PID, tid, flags)
+    while report is None and time.monotonic() < deadline:
+        time.sleep(_STOP_POLL_S)
+        report = os.waitid(os.P_PID, tid, flags)
+    if report is None or report.si_code not in (os.CLD_TRAPPED, os.CLD_STOPPED):
+        return None
+    return report.si_status
 
-    The kernel then makes the call again. If a signal of the job's own arrives too, the call still gets EINTR.
+
+def _restart_interrupted_call(tid: int, user_regs: _UserRegs) -> None:
+    """Has the kernel repeat a call that the thread entered just as it was paused, which would otherwise fail.
+
+    If a signal of the job's own arrives too, the call still gets EINTR.
     """
-    call = words[_SYSTEM_CALL]
-    # An interrupted `close` has closed its descriptor all the same.
-    if call < 0 or call == _CLOSE or words[_RESULT] != -errno.EINTR:
+    is_in_a_call = user_regs.orig_rax >= 0
+    if not is_in_a_call or user_regs.rax != -errno.EINTR:
         return
-    words[_RESULT] = -_RESTART_UNLESS_HANDLED
-    _ask(_SET_REGISTERS, tid, ctypes.addressof(words))
+    # An interrupted `close` has closed its descriptor all the same.
+    if user_regs.orig_rax == _SYS_CLOSE:
+        return
+    user_regs.rax = -_ERESTARTNOHAND
+    _ptrace(_PTRACE_SETREGS, tid, ctypes.addressof(user_regs))
 
 
-def _ask(request: int, tid: int, data: int = 0) -> None:
-    if _ptrace(request, tid, None, data) == -1:
-        raise OSError(number := ctypes.get_errno(), os.strerror(number))
+def _ptrace(request: int, tid: int, data: int = 0) -> None:
+    if _libc_ptrace(request, tid, None, data) == -1:
+        number = ctypes.get_errno()
+        raise OSError(number, os.strerror(number))

@@ -1,119 +1,158 @@
-"""A snapshot of each thread of a process, taken so that no system call notices.
+"""Takes a snapshot of each thread of a process, in such a way that no system call notices.
 
 A pause makes `epoll_wait` and some socket calls fail with EINTR, and cuts a long `send` short (see signal(7)). So a
 thread that is in a call is never paused: /proc gives its stack pointer, and its stack stands still. Only a thread
 that has been computing without a break is paused.
 """
 
+import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from flightrec.programs.unwind.pause import COUNTER, STACK_POINTER, ReadStack, Snapshot, snapshot_in_a_pause
+from flightrec.programs.proc_status import read_status
+from flightrec.programs.unwind.pause import snapshot_in_a_pause
+from flightrec.programs.unwind.registers import PROGRAM_COUNTER, STACK_POINTER, dwarf_numbers
+from flightrec.programs.unwind.snapshot import ReadMemory, Snapshot, copy_stack
 
-_ARGUMENT_REGISTERS = (5, 4, 1, 10, 8, 9)  # DWARF's numbers for the six arguments of a system call.
-_COMPUTING_S = 0.1
+_SYSCALL_ARGUMENT_REGISTERS = dwarf_numbers("rdi rsi rdx r10 r8 r9")
+_USER_TICKS_FIELD = 11  # It counts the fields of `stat` that follow the name.
+_RUNNING = "R"
+_ENDED = ("X", "Z")
+
+_COMPUTING_BEFORE_A_PAUSE_S = 0.1
 _LONGEST_WATCH_S = 0.6
-_LOOK_EVERY_S = 0.001
-_USER_TICKS = 11  # Among the fields of `stat` after the name.
+_POLL_S = 0.001
 
 
 @dataclass(frozen=True)
-class Sighting:
+class ThreadStatus:
     """What /proc says of a thread at one moment."""
 
-    at: float
+    read_at: float
     name: str
     state: str
     sleeps: int
     preemptions: int
     user_ticks: int
 
-    def has_run_since(self, earlier: "Sighting") -> bool:
-        """A thread that has woken and sleeps again has one more switch to its name."""
-        if "R" in (earlier.state, self.state):
+    def has_run_since(self, earlier: "ThreadStatus") -> bool:
+        if _RUNNING in (earlier.state, self.state):
             return True
-        return (self.sleeps, self.preemptions) != (earlier.sleeps, earlier.preemptions)
+        # A thread that has woken and sleeps again has been switched out once more.
+        return self.sleeps != earlier.sleeps or self.preemptions != earlier.preemptions
 
-    def has_only_computed_since(self, earlier: "Sighting") -> bool:
-        """Time in user mode shows that it is not inside one long call, and not merely waiting for a core."""
-        long_enough = self.at - earlier.at >= _COMPUTING_S
-        return long_enough and self.sleeps == earlier.sleeps and self.user_ticks > earlier.user_ticks
-
-
-def sight_all(pid: int) -> dict[int, Sighting]:
-    sightings = {}
-    for task in Path(f"/proc/{pid}/task").iterdir():
-        sighting = sight(pid, int(task.name))
-        if sighting is not None:
-            sightings[int(task.name)] = sighting
-    return sightings
+    def has_only_computed_since(self, earlier: "ThreadStatus") -> bool:
+        is_long_enough = self.read_at - earlier.read_at >= _COMPUTING_BEFORE_A_PAUSE_S
+        has_slept = self.sleeps != earlier.sleeps
+        # Time in user mode shows that it is not inside one long call, and not merely waiting for a core.
+        has_run_its_own_code = self.user_ticks > earlier.user_ticks
+        return is_long_enough and has_run_its_own_code and not has_slept
 
 
-def sight(pid: int, tid: int) -> Sighting | None:
-    """None for a thread that has ended."""
-    task = Path(f"/proc/{pid}/task/{tid}")
+def read_all_threads(pid: int) -> dict[int, ThreadStatus]:
+    """Returns the status of each thread, by tid. Raises OSError if the process has gone."""
+    statuses = {}
+    for name in os.listdir(f"/proc/{pid}/task"):
+        tid = int(name)
+        status = read_thread(pid, tid)
+        if status is not None:
+            statuses[tid] = status
+    return statuses
+
+
+def read_thread(pid: int, tid: int) -> ThreadStatus | None:
+    """Returns the thread's status, or None if it has ended."""
+    folder = f"/proc/{pid}/task/{tid}"
+    status = read_status(folder)
     try:
-        lines = (task / "status").read_text(errors="replace").splitlines()
-        fields = (task / "stat").read_bytes().rpartition(b")")[2].split()
+        stat = Path(folder, "stat").read_bytes()
     except OSError:
         return None
-    status = {}
-    for line in lines:
-        key, _, value = line.partition(":")
-        status[key] = value.strip()
-    if not status or not fields:
+    _, _, after_name = stat.rpartition(b")")
+    stat_fields = after_name.split()
+    if not status or not stat_fields:
         return None
-    return Sighting(
-        at=time.monotonic(),
+    return ThreadStatus(
+        read_at=time.monotonic(),
         name=status["Name"],
         state=status["State"][0],
         sleeps=int(status.get("voluntary_ctxt_switches", 0)),
         preemptions=int(status.get("nonvoluntary_ctxt_switches", 0)),
-        user_ticks=int(fields[_USER_TICKS]),
+        user_ticks=int(stat_fields[_USER_TICKS_FIELD]),
     )
 
 
-def snapshot_all(pid: int, first_seen: dict[int, Sighting], read: ReadStack) -> dict[int, Snapshot]:
-    """A thread that is neither found asleep nor seen to compute in time is left out."""
-    snapshots = {}
-    awake_since = {tid: sighting for tid, sighting in first_seen.items() if sighting.state not in "XZ"}
+def snapshot_threads(pid: int, statuses: dict[int, ThreadStatus], read_stack: ReadMemory) -> dict[int, Snapshot]:
+    """Returns snapshots by tid. A thread that is neither found asleep nor seen to compute in time is left out."""
+    watch = _ThreadWatch(pid, statuses, read_stack)
     deadline = time.monotonic() + _LONGEST_WATCH_S
-    while True:
-        for tid, earlier in list(awake_since.items()):
-            snapshot = _snapshot_in_its_sleep(pid, tid, read)
-            if snapshot is None:
-                now = sight(pid, tid)
-                if now is not None and not now.has_only_computed_since(earlier):
-                    if now.sleeps != earlier.sleeps:
-                        awake_since[tid] = now
-                    continue
-                snapshot = snapshot_in_a_pause(tid, read) if now else None
-            del awake_since[tid]
-            if snapshot is not None:
-                snapshots[tid] = snapshot
-        if not awake_since or time.monotonic() > deadline:
-            return snapshots
-        time.sleep(_LOOK_EVERY_S)
+    watch.try_each_thread()
+    while watch.awake_since and time.monotonic() <= deadline:
+        time.sleep(_POLL_S)
+        watch.try_each_thread()
+    return watch.snapshots
 
 
-def _snapshot_in_its_sleep(pid: int, tid: int, read: ReadStack) -> Snapshot | None:
-    """None unless the thread is blocked in the same place before and after its stack is copied."""
-    words = _blocked_at(pid, tid)
-    if not words:
+class _ThreadWatch:
+    """Watches each thread for a moment at which it can be copied safely."""
+
+    def __init__(self, pid: int, statuses: dict[int, ThreadStatus], read_stack: ReadMemory) -> None:
+        self._pid = pid
+        self._read_stack = read_stack
+        self.snapshots: dict[int, Snapshot] = {}
+        # The threads that are still to be copied, each with the first status that was read after its last sleep.
+        self.awake_since = {tid: status for tid, status in statuses.items() if status.state not in _ENDED}
+
+    def try_each_thread(self) -> None:
+        for tid in list(self.awake_since):
+            self._try_thread(tid)
+
+    def _try_thread(self, tid: int) -> None:
+        snapshot = _snapshot_while_blocked(self._pid, tid, self._read_stack)
+        if snapshot is not None:
+            self._finish(tid, snapshot)
+            return
+        earlier = self.awake_since[tid]
+        current = read_thread(self._pid, tid)
+        if current is None:
+            self._finish(tid, None)
+        elif current.has_only_computed_since(earlier):
+            self._finish(tid, snapshot_in_a_pause(tid, self._read_stack))
+        elif current.sleeps != earlier.sleeps:
+            self.awake_since[tid] = current
+
+    def _finish(self, tid: int, snapshot: Snapshot | None) -> None:
+        del self.awake_since[tid]
+        if snapshot is not None:
+            self.snapshots[tid] = snapshot
+
+
+def _snapshot_while_blocked(pid: int, tid: int, read_stack: ReadMemory) -> Snapshot | None:
+    """Returns a snapshot only if the thread is blocked in the same place before and after its stack is copied."""
+    before = _read_blocked_call(pid, tid)
+    if not before:
         return None
-    *arguments, stack_pointer, counter = (int(word, 16) for word in words[1:])
-    registers = dict(zip(_ARGUMENT_REGISTERS, arguments, strict=False))
-    registers[STACK_POINTER] = stack_pointer
-    registers[COUNTER] = counter
-    snapshot = Snapshot.of(registers, read)
-    return snapshot if _blocked_at(pid, tid) == words else None
+    _number, *arguments, stack_pointer, program_counter = before
+    registers = {
+        STACK_POINTER: int(stack_pointer, 16),
+        PROGRAM_COUNTER: int(program_counter, 16),
+    }
+    # A thread that is blocked outside any call has no arguments.
+    for register, argument in zip(_SYSCALL_ARGUMENT_REGISTERS, arguments, strict=False):
+        registers[register] = int(argument, 16)
+    snapshot = copy_stack(registers, read_stack)
+    if _read_blocked_call(pid, tid) != before:
+        return None
+    return snapshot
 
 
-def _blocked_at(pid: int, tid: int) -> list[str]:
-    """The call's number, any arguments, the stack pointer and the program counter. Empty for a thread that runs."""
+def _read_blocked_call(pid: int, tid: int) -> list[str]:
+    """Returns the words of the thread's `syscall` file, or none for a thread that runs or has ended."""
     try:
         words = Path(f"/proc/{pid}/task/{tid}/syscall").read_text().split()
     except OSError:
         return []
-    return [] if words == ["running"] else words
+    if words == ["running"]:
+        return []
+    return words

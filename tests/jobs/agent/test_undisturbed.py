@@ -1,6 +1,7 @@
 """No capture makes a system call of the job's fail, or return early."""
 
 import ctypes
+import functools
 import os
 import re
 import signal
@@ -13,6 +14,7 @@ from harness import SUPPORT, culprits, wait_until
 from flightrec.agent.processes.procfs import thread_states
 from flightrec.programs.unwind import pause
 
+IPC_RMID = 0
 THREADS = 24
 STOPPED_BY_A_SIGNAL = {"accept", "recv", "connect", "send", "epoll_wait", "semop", "sigwaitinfo", "long_send"}
 
@@ -20,12 +22,22 @@ PARK = """
     import ctypes, flightrec
     def park():
         library = ctypes.CDLL("./blocking_calls.so")
-        say(f"pid {os.getpid()} has parked {library.park()} threads on semaphore {library.semaphore_id()}")
+        count = library.park()
+        say(f"pid {os.getpid()} has parked {count} threads on semaphore {library.semaphore_id()}")
+"""
+PARK_AND_WAIT = """
+    park()
+    wait_for("go")
+"""
+ALLOW_ANY_TRACER = """
+    PR_SET_PTRACER = 0x59616D61
+    ctypes.CDLL(None).prctl(PR_SET_PTRACER, ctypes.c_ulong(-1), 0, 0, 0)
 """
 
 
 @pytest.fixture
 def parking(lab):
+    """Builds the library that parks a thread in each kind of call, and removes its semaphores afterwards."""
     source = SUPPORT / "blocking_calls.c"
     build = ["cc", "-O1", "-w", "-shared", "-fPIC", "-pthread", "-o", lab.folder / "blocking_calls.so", source]
     subprocess.run(build, check=True)
@@ -33,32 +45,42 @@ def parking(lab):
     for job in lab.jobs:
         job.end()
         for semaphore in re.findall(r"on semaphore (\d+)", job.stdout):
-            ctypes.CDLL(None).semctl(int(semaphore), 0, 0)
+            ctypes.CDLL(None).semctl(int(semaphore), 0, IPC_RMID)
 
 
-def parked(job, count=1):
-    """The pids, once their threads are in their calls."""
+def are_threads_in_their_calls(pid):
+    in_a_call = [thread for thread in thread_states(pid) if thread.syscall]
+    return len(in_a_call) >= THREADS
+
+
+def wait_until_parked(job, count=1):
+    """Returns the pids of that many processes, once their threads are in their calls."""
     job.prints(f"has parked {THREADS} threads", times=count)
     pids = [int(pid) for pid in re.findall(r"pid (\d+) has parked", job.stdout)]
     for pid in pids:
-        job.until(lambda pid=pid: sum(bool(thread.syscall) for thread in thread_states(pid)) >= THREADS, "the calls")
+        job.until(functools.partial(are_threads_in_their_calls, pid), "the calls")
     return pids
 
 
-def tools_that_saw_the_threads(job):
-    found = set()
-    for incident in range(1, len(job.incidents()) + 1):
-        for part in job.evidence(incident):
+def stored_stacks(job):
+    for number, _ in enumerate(job.incidents(), start=1):
+        for part in job.evidence(number):
             for process in part.get("processes", ()):
-                for look in process.get("stacks", ()):
-                    if "parked_in_epoll_wait" in str(look) and "parked_in_long_send" in str(look):
-                        found.add(look["tool"])
-    return found
+                yield from process.get("stacks", ())
+
+
+def tools_that_saw_the_threads(job):
+    tools = set()
+    for stacks in stored_stacks(job):
+        text = str(stacks)
+        if "parked_in_epoll_wait" in text and "parked_in_long_send" in text:
+            tools.add(stacks["tool"])
+    return tools
 
 
 def test_the_parked_threads_do_notice_a_stop(lab, parking):
-    job = lab.start(lab.ranks(1, PARK + "    park(), wait_for('go')"))
-    (pid,) = parked(job)
+    job = lab.start(lab.ranks(1, PARK + PARK_AND_WAIT))
+    (pid,) = wait_until_parked(job)
     process = psutil.Process(pid)
 
     process.send_signal(signal.SIGSTOP)
@@ -74,7 +96,8 @@ def test_no_call_notices_any_capture_that_is_made_unasked(lab, parking, faults):
     body = f"""
     park()
     if rank == 1 and os.fork() == 0:
-        park(), wait_for("never")
+        park()
+        wait_for("never")
     wait_for("parked")
     if rank == 1:
         library = ctypes.CDLL({faults!r})
@@ -92,7 +115,7 @@ def test_no_call_notices_any_capture_that_is_made_unasked(lab, parking, faults):
     """
     os.mkfifo(lab.folder / "go")  # A rank that polls counts as busy, and gets no gdb.
     job = lab.run(lab.ranks(2, PARK + body), "--timeout", "3")
-    parked(job, 3)
+    wait_until_parked(job, 3)
     job.release("parked")
     job.prints("survived")
     assert culprits(job.verdict()).keys() == {1}
@@ -102,16 +125,24 @@ def test_no_call_notices_any_capture_that_is_made_unasked(lab, parking, faults):
     job.release("crash")
     job.prints("CRASH")
 
-    assert culprits(job.verdict(len(job.incidents()))) == {0: lab.line("the crash")}
+    last_verdict = job.verdict(len(job.incidents()))
+    assert culprits(last_verdict) == {0: lab.line("the crash")}
     assert tools_that_saw_the_threads(job) == {"snapshot+pystack", "gdb"}
     assert "disturbed" not in job.stdout
 
 
 @pytest.mark.long
 def test_no_call_notices_a_first_guess_and_no_debugger_runs_for_one(lab, parking):
-    body = "    park(), wait_for('parked'), dist.barrier()\n    rank and wait_for('go')\n    dist.barrier()"
+    body = """
+    park()
+    wait_for("parked")
+    dist.barrier()
+    if rank == 1:
+        wait_for("go")
+    dist.barrier()
+    """
     job = lab.run(lab.ranks(2, PARK + body))
-    parked(job, 2)
+    wait_until_parked(job, 2)
     job.release("parked")
 
     assert job.verdict()["state"] == "provisional"
@@ -119,14 +150,14 @@ def test_no_call_notices_a_first_guess_and_no_debugger_runs_for_one(lab, parking
     job.release()
     assert job.wait() == 0
     assert "disturbed" not in job.stdout
-    assert "[gdb]" not in next(job.out.glob("*/pause-001/report.txt")).read_text()
+    (report,) = job.out.glob("*/pause-001/report.txt")
+    assert "[gdb]" not in report.read_text()
 
 
 @pytest.mark.long
 def test_no_call_notices_collect_or_doctor(lab, parking):
-    allow = "    ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_ulong(-1), 0, 0, 0)\n"
-    job = lab.start(lab.ranks(1, PARK + allow + "    park(), wait_for('go')"))
-    (pid,) = parked(job)
+    job = lab.start(lab.ranks(1, PARK + ALLOW_ANY_TRACER + PARK_AND_WAIT))
+    (pid,) = wait_until_parked(job)
 
     assert lab.flightrec("collect", "--pid", pid).returncode == 0
     assert "Everything that was tried works" in lab.flightrec("doctor", "--pid", pid).stdout
@@ -136,13 +167,14 @@ def test_no_call_notices_collect_or_doctor(lab, parking):
 
 
 def test_a_thread_that_enters_a_call_just_as_it_is_paused_makes_that_call_again(lab, parking):
-    job = lab.start(lab.ranks(1, PARK + "    park(), wait_for('go')"))
-    (pid,) = parked(job)
-    threads = [t.tid for t in thread_states(pid) if t.name in ("epoll_wait", "recv", "sigwaitinfo", "brief_polls")]
-    assert len(threads) == 4
+    job = lab.start(lab.ranks(1, PARK + PARK_AND_WAIT))
+    (pid,) = wait_until_parked(job)
+    interruptible = ("epoll_wait", "recv", "sigwaitinfo", "brief_polls")
+    tids = [thread.tid for thread in thread_states(pid) if thread.name in interruptible]
+    assert len(tids) == 4
 
-    for tid in threads * 20:
-        assert pause.snapshot_in_a_pause(tid, lambda *_: b"") is not None
+    for tid in tids * 20:
+        assert pause.snapshot_in_a_pause(tid, read_stack=lambda *_: b"") is not None
 
     job.release()
     assert job.wait() == 0

@@ -3,31 +3,35 @@
 import os
 import signal
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import psutil
 import pytest
-from harness import python, wait_until
+from harness import SUPPORT, python, wait_until
 
-from flightrec.agent.capture import Capturer, Toolbox
+from flightrec.agent.capture import Capturer
 from flightrec.agent.processes import memory, procfs
 from flightrec.agent.stacks import snapshot
+from flightrec.agent.stacks.command_tool import CommandTool
 from flightrec.agent.stacks.gdb import Gdb
 from flightrec.agent.stacks.pyspy import PySpy
 from flightrec.agent.stacks.pystack import PyStack
 from flightrec.agent.stacks.results import StackResults
-from flightrec.agent.stacks.tool import Runner, ToolError
+from flightrec.agent.stacks.tool import Runner, ToolContext, ToolError
+from flightrec.agent.stacks.toolbox import Toolbox
 from flightrec.evidence.records import ProcessId
 from flightrec.runtime import Pid
 
-TARGET = """
+TARGET = f"""
     import ctypes, threading, time
+    libc = ctypes.CDLL(None)
+    PR_SET_PTRACER = 0x59616D61
+    libc.prctl(PR_SET_PTRACER, ctypes.c_ulong({os.getpid()}), 0, 0, 0)
     def helper():
         time.sleep(1000)
     def outer(secret):
         print("ready", flush=True)
         time.sleep(1000)
-    libc = ctypes.CDLL(None)
     libc.pthread_create(ctypes.byref(ctypes.c_ulong()), None, libc.pause, None)
     threading.Thread(target=helper).start()
     outer("hunter2")
@@ -35,13 +39,13 @@ TARGET = """
 
 
 @dataclass
-class Script:
+class Script(CommandTool):
     """A stand-in for a tracer."""
 
     code: str
     deadline_s: float = 60
     name = "stand-in"
-    native = True
+    is_native = True
     pauses = True
     memory_bytes = 1
 
@@ -53,77 +57,99 @@ class Script:
 
 
 # It sends the SIGSTOP that attaching does, and never collects it.
-ATTACH_AND_HANG = "import ctypes, sys, time; ctypes.CDLL(None).ptrace(16, int(sys.argv[1]), 0, 0); time.sleep(1000)"
+ATTACH_AND_HANG = """
+import ctypes, sys, time
+PTRACE_ATTACH = 16
+ctypes.CDLL(None).ptrace(PTRACE_ATTACH, int(sys.argv[1]), 0, 0)
+time.sleep(1000)
+"""
 
 
 @pytest.fixture
-def cancel_fd():
-    ends = list(os.pipe())
-    yield ends
-    for end in ends:
-        os.close(end)
+def runner():
+    cancel_fd, other_end = os.pipe()
+    yield Runner(cancel_fd)
+    os.close(cancel_fd)
+    os.close(other_end)
 
 
 @pytest.fixture
-def runner(cancel_fd):
-    return Runner(cancel_fd[0])
+def results(runner):
+    return StackResults(ToolContext(runner))
 
 
 @pytest.fixture
 def target(lab):
-    allow_tracers = "import ctypes; ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_ulong(%d), 0, 0, 0)\nif 1:"
-    job = lab.start(python(allow_tracers % os.getpid() + TARGET))
+    job = lab.start(python(TARGET))
     job.prints("ready")
-    return ProcessId(0, "here", job.process.pid, Pid.of(job.process.pid).started)
+    pid = job.process.pid
+    return ProcessId(attempt=0, host="here", pid=pid, started=Pid.of(pid).started)
 
 
 def status(target):
     return psutil.Process(target.pid).status()
 
 
-def functions(stacks):
-    return [{frame.function for frame in thread.frames} for thread in stacks.threads]
+def functions_of(thread):
+    return {frame.function for frame in thread.frames}
+
+
+def all_functions(stacks):
+    names = set()
+    for thread in stacks.threads:
+        names |= functions_of(thread)
+    return names
+
+
+def tools_of(found):
+    return [stacks.tool for stacks in found.stacks]
+
+
+def capturer_with(runner, tools):
+    return Capturer(runtime=None, processes=None, runner=runner, tools=tools)
 
 
 def test_py_spy_gives_every_python_thread(runner, target):
-    threads = functions(runner.run(PySpy(), target.pid))
+    stacks = PySpy().run(runner, target.pid)
 
-    assert sorted(("outer" in names, "helper" in names) for names in threads) == [(False, True), (True, False)]
+    own_functions = [sorted(functions_of(thread) & {"outer", "helper"}) for thread in stacks.threads]
+    assert sorted(own_functions) == [["helper"], ["outer"]]
 
 
 def test_pystack_gives_every_thread_with_python_and_native_frames_merged(runner, target):
-    stacks = runner.run(PyStack(), target.pid)
-    (main,) = [thread.frames for thread in stacks.threads if thread.tid == target.pid]
+    stacks = PyStack().run(runner, target.pid)
 
+    (main,) = [thread.frames for thread in stacks.threads if thread.tid == target.pid]
     assert len(stacks.threads) == 3
     assert [frame.function for frame in main if not frame.native] == ["outer", "<module>"]
     assert main[0].native
     assert main[-1].native
-    assert any("pause" in name for names in functions(stacks) for name in names)
+    assert any("pause" in name for name in all_functions(stacks))
 
 
 def test_gdb_gives_every_thread_and_no_arguments(runner, target):
-    stacks = runner.run(Gdb(), target.pid)
+    stacks = Gdb().run(runner, target.pid)
 
-    assert {thread.tid for thread in stacks.threads} == {thread.id for thread in psutil.Process(target.pid).threads()}
-    assert any("pause" in name for names in functions(stacks) for name in names)
-    assert not any("=" in name for names in functions(stacks) for name in names)
+    tids = {thread.id for thread in psutil.Process(target.pid).threads()}
+    assert {thread.tid for thread in stacks.threads} == tids
+    assert any("pause" in name for name in all_functions(stacks))
+    assert not any("=" in name for name in all_functions(stacks))
 
 
 @pytest.mark.parametrize("tool", [PySpy(), PyStack(), Gdb()], ids=lambda tool: tool.name)
-def test_a_process_is_left_as_it_was_found(runner, target, tool):
-    runner.run(tool, target.pid)
+def test_a_process_is_left_as_it_was_found(runner, results, target, tool):
+    tool.run(runner, target.pid)
     wait_until(lambda: status(target) == psutil.STATUS_SLEEPING, "it to run on")
     os.kill(target.pid, signal.SIGSTOP)
     wait_until(lambda: status(target) == psutil.STATUS_STOPPED, "it to stop")
 
-    assert StackResults(runner).gather(tool, [target]) == []
+    assert results.run_tool(tool, [target]) == []
     wait_until(lambda: status(target) == psutil.STATUS_STOPPED, "it to be stopped still")
 
 
 def test_a_tracer_that_hangs_is_ended_and_the_process_runs_on(runner, target):
     with pytest.raises(ToolError, match="ended after pausing"):
-        runner.run(Script(ATTACH_AND_HANG), target.pid)
+        Script(ATTACH_AND_HANG).run(runner, target.pid)
 
     wait_until(lambda: status(target) == psutil.STATUS_SLEEPING, "it to run on")
 
@@ -131,9 +157,10 @@ def test_a_tracer_that_hangs_is_ended_and_the_process_runs_on(runner, target):
 def test_the_process_runs_on_if_the_agent_is_killed_in_the_middle(lab, target):
     code = f"""
         import os, sys
-        sys.path.insert(0, {os.path.dirname(__file__)!r})
-        from test_tools import ATTACH_AND_HANG, Runner, Script
-        Runner(os.pipe()[0]).run(Script(ATTACH_AND_HANG), {target.pid})
+        sys.path += [{os.path.dirname(__file__)!r}, {str(SUPPORT)!r}]
+        from test_stack_tools import ATTACH_AND_HANG, Runner, Script
+        cancel_fd, other_end = os.pipe()
+        Script(ATTACH_AND_HANG).run(Runner(cancel_fd), {target.pid})
     """
     agent = lab.start(python(code))
     agent.until(lambda: status(target) == psutil.STATUS_TRACING_STOP, "the tracer")
@@ -152,38 +179,41 @@ def test_the_process_runs_on_if_the_agent_is_killed_in_the_middle(lab, target):
     ],
 )
 def test_the_snapshot_steps_in_for_a_tracer_that_fails(runner, target, broken, note):
-    found = Capturer(None, None, runner, Toolbox(PySpy(), broken, Gdb())).dying(target)
+    standard = Toolbox.standard()
+    chain = [broken if isinstance(tool, PyStack) else tool for tool in standard.native_before_death]
+    tools = replace(standard, native_before_death=tuple(chain))
+
+    found = capturer_with(runner, tools).dying(target)
 
     assert found.notes == (note,)
-    assert [stacks.tool for stacks in found.stacks] == ["py-spy", "snapshot+pystack"]
+    assert tools_of(found) == ["py-spy", "snapshot+pystack"]
 
 
 def test_gdb_steps_in_for_a_snapshot_that_fails(runner, target, monkeypatch):
-    monkeypatch.setattr(snapshot, "take", lambda pids: dict.fromkeys(pids, ToolError("no luck")))
+    monkeypatch.setattr(snapshot, "take_snapshots", lambda pids: dict.fromkeys(pids, ToolError("no luck")))
 
-    found = Capturer(None, None, runner, Toolbox.standard()).dying(target, may_survive=True)
+    found = capturer_with(runner, Toolbox.standard()).dying(target, may_survive=True)
 
     assert found.notes == ("snapshot+pystack: no luck",)
-    assert [stacks.tool for stacks in found.stacks] == ["py-spy", "gdb"]
+    assert tools_of(found) == ["py-spy", "gdb"]
 
 
-def test_a_missing_tool_leaves_a_note_and_the_others_carry_on(runner, target, monkeypatch):
+def test_a_missing_tool_leaves_a_note_and_the_others_carry_on(results, target, monkeypatch):
     monkeypatch.setenv("PATH", "/nowhere")
-    findings = StackResults(runner)
 
-    assert findings.gather(Gdb(), [target]) == [target]
-    assert findings.gather(PySpy(), [target]) == []
-    assert findings.of(target).notes == ("gdb: not on PATH",)
+    assert results.run_tool(Gdb(), [target]) == [target]
+    assert results.run_tool(PySpy(), [target]) == []
+    assert results.of(target).notes == ("gdb: not on PATH",)
 
 
-def test_no_tracer_runs_when_memory_is_short(runner, target, monkeypatch):
+def test_no_tracer_runs_when_memory_is_short(results, target, monkeypatch):
     monkeypatch.setattr(memory, "free_bytes", lambda: 100 << 20)
-    findings = StackResults(runner)
-    for tool in (PySpy(), PyStack()):
-        findings.gather(tool, [target])
 
-    assert [stacks.tool for stacks in findings.of(target).stacks] == ["py-spy"]
-    assert findings.of(target).notes == ("pystack: skipped: too little memory is free",)
+    for tool in (PySpy(), PyStack()):
+        results.run_tool(tool, [target])
+
+    assert tools_of(results.of(target)) == ["py-spy"]
+    assert results.of(target).notes == ("pystack: skipped: too little memory is free",)
 
 
 @pytest.mark.parametrize(
@@ -215,6 +245,10 @@ def test_the_socket_that_a_thread_is_blocked_on_is_named(lab, timeout):
     """
     job = lab.start(python(code))
     job.prints("\n")
-    peer = f"127.0.0.1:{job.stdout.split()[1]}"
+    _, port = job.stdout.split()
+    peer = f"127.0.0.1:{port}"
 
-    job.until(lambda: [thread.peer for thread in procfs.thread_states(job.process.pid)] == [peer], peer)
+    def peers():
+        return [thread.peer for thread in procfs.thread_states(job.process.pid)]
+
+    job.until(lambda: peers() == [peer], peer)

@@ -2,13 +2,14 @@
 
 import json
 import subprocess
+import time
 
 import pytest
 import torch
 from harness import SUPPORT, culprits, torchrun, wait_until
 from made_files import RAS_BEHIND, ras_json, ras_text
 
-from flightrec.agent.probes.gpus import recorder_states
+from flightrec.agent.probes.nccl_recorder import NcclRecorderProbe, read_recorder_states
 from flightrec.runtime import Runtime
 
 RECORDER = r"""
@@ -23,36 +24,63 @@ std::string dump_nccl_trace_json(bool entries, bool) {
 # Every rank has entered, so the counters name nobody.
 RAS_SERVER = """
     import socket
+
+    def answer(lines):
+        for line in lines:
+            if line == "VERBOSE STATUS\\n":
+                while {is_stuck}:
+                    time.sleep(1)
+                lines.write(open("report").read())
+                return
+            if "FORMAT" in line and {has_only_text}:
+                lines.write("ERROR: Unknown command\\n")
+            else:
+                lines.write("OK\\n")
+            lines.flush()
+
     def serve(server):
         while True:
-            with server.accept()[0] as link, link.makefile("rw") as lines:
+            connection, _ = server.accept()
+            with connection, connection.makefile("rw") as lines:
                 say("RAS was asked")
-                for line in lines:
-                    if line == "VERBOSE STATUS\\n":
-                        while {stuck}:
-                            time.sleep(1)
-                        lines.write(open("report").read())
-                        break
-                    lines.write("ERROR: Unknown command\\n" if "FORMAT" in line and {old} else "OK\\n")
-                    lines.flush()
+                answer(lines)
+
     if rank == 1:
-        threading.Thread(target=serve, args=(socket.create_server(("127.0.0.1", 28028)),), daemon=True).start()
+        server = socket.create_server(("127.0.0.1", 28028))
+        threading.Thread(target=serve, args=(server,), daemon=True).start()
     dist.barrier()
     say("ready")
+"""
+EVERY_RANK_SLEEPS = """
     time.sleep(600)
+"""
+RANK_1_SLEEPS = """
+    if rank == 1:
+        time.sleep(600)
+    dist.barrier()
 """
 
 
 def test_the_recorder_answers_while_the_gil_is_held(lab):
     library = lab.folder / "libtorch_cuda.so"
     source = lab.write("recorder.cpp", RECORDER)
-    subprocess.run(["g++", "-shared", "-fPIC", "-Wl,-soname,libtorch_cuda.so", "-o", library, source], check=True)
-    body = "import ctypes; dist.barrier(); say('holding'); ctypes.PyDLL(None).sleep(600)"
+    build = ["g++", "-shared", "-fPIC", "-Wl,-soname,libtorch_cuda.so", "-o", library, source]
+    subprocess.run(build, check=True)
+    body = """
+        import ctypes
+        dist.barrier()
+        say("holding")
+        ctypes.PyDLL(None).sleep(600)
+    """
     job = lab.run(["env", f"LD_PRELOAD={library}", *lab.ranks(1, body)])
     job.prints("holding")
     pid = job.pid_of_rank(0)
 
-    states = wait_until(lambda: recorder_states(Runtime(job.runtime()), [pid]), "the recorder's state")
+    def read_states():
+        deadline = time.monotonic() + NcclRecorderProbe.deadline_s
+        return read_recorder_states(Runtime(job.runtime()), [pid], deadline)
+
+    states = wait_until(read_states, "the recorder's state")
 
     assert states == {pid: (("3", 9, 8),)}
 
@@ -60,26 +88,28 @@ def test_the_recorder_answers_while_the_gil_is_held(lab):
 @pytest.mark.parametrize("server", ["json", "text", "stuck"])
 @pytest.mark.long
 def test_the_jobs_own_ras_is_asked_with_a_deadline(lab, server):
-    job = lab.run(lab.ranks(4, RAS_SERVER.format(old=server == "text", stuck=server == "stuck")))
+    is_stuck = server == "stuck"
+    body = RAS_SERVER.format(has_only_text=server == "text", is_stuck=is_stuck) + EVERY_RANK_SLEEPS
+    job = lab.run(lab.ranks(4, body))
     job.prints("ready", 4)
     report = ras_text(RAS_BEHIND) if server == "text" else ras_json([9, 9, 8, 9])
     lab.write("report", report.replace("102", str(job.pid_of_rank(2))))
 
-    verdict = json.loads(lab.flightrec("collect", "--out", "flightrec-out", "--json", "--ras").stdout)
+    result = lab.flightrec("collect", "--out", "flightrec-out", "--json", "--ras")
 
-    assert [*culprits(verdict)] == ([] if server == "stuck" else [2])
-    assert ("RAS gave no report: timed out" in json.dumps(verdict)) == (server == "stuck")
+    verdict = json.loads(result.stdout)
+    expected_culprits = [] if is_stuck else [2]
+    assert list(culprits(verdict)) == expected_culprits
+    assert ("RAS gave no report: timed out" in json.dumps(verdict)) == is_stuck
 
 
 @pytest.mark.parametrize("flags", [[], ["--ras"]])
 def test_ras_is_asked_only_if_somebody_has_said_so(lab, flags):
-    body = RAS_SERVER.format(old=False, stuck=False).replace(
-        "time.sleep(600)", "time.sleep(600 * rank), dist.barrier()"
-    )
+    body = RAS_SERVER.format(has_only_text=False, is_stuck=False) + RANK_1_SLEEPS
     lab.write("report", ras_json([9, 8]))
     job = lab.run(lab.ranks(2, body), "--timeout", "2", *flags)
 
-    assert [*culprits(job.verdict())] == [1]
+    assert list(culprits(job.verdict())) == [1]
     lab.collect()
 
     assert ("RAS was asked" in job.stdout) == bool(flags)
@@ -93,8 +123,13 @@ def test_nvml_gives_xids_errors_use_and_memory_and_may_hang(lab):
     job.prints("ready", 2)
     job.release("xid")
 
-    job.until(lambda: "reports Xid 79 and 2 uncorrected ECC errors" in json.dumps(lab.collect()), "the Xid")
-    assert "GPU 0: 100% busy, 71680 of 81920 MB" in (job.incidents()[-1] / "report.txt").read_text()
+    def has_reported_the_xid():
+        return "reports Xid 79 and 2 uncorrected ECC errors" in json.dumps(lab.collect())
+
+    job.until(has_reported_the_xid, "the Xid")
+    report = (job.incidents()[-1] / "report.txt").read_text()
+    assert "GPU 0: 100% busy, 71680 of 81920 MB" in report
+
     job.release("stuck")
     assert "its driver may be stuck" in json.dumps(lab.collect())
 
@@ -109,17 +144,20 @@ def test_a_hang_on_real_gpus_has_the_recorder_and_the_devices(lab):
         "train.py",
         """
         import os, time, torch, torch.distributed as dist
-        torch.cuda.set_device(rank := int(os.environ["LOCAL_RANK"]))
+        rank = int(os.environ["LOCAL_RANK"])
+        torch.cuda.set_device(rank)
         dist.init_process_group("nccl")
         for step in range(9):
-            time.sleep(600 * ((rank, step) == (1, 5)))
-            dist.all_reduce(value := torch.ones(1, device="cuda"))
+            if rank == 1 and step == 5:
+                time.sleep(600)
+            value = torch.ones(1, device="cuda")
+            dist.all_reduce(value)
             value.item()
         """,
     )
     job = lab.run(torchrun(script, ranks=2), "--timeout", "10", "--ras", env={"NCCL_SOCKET_IFNAME": "lo"})
 
-    assert [*culprits(job.verdict())] == [1]
+    assert list(culprits(job.verdict())) == [1]
     capture = job.evidence()[0]
     assert all(process["recorder"] for process in capture["processes"] if "rank" in process)
     assert capture["devices"]

@@ -6,7 +6,23 @@ import pytest
 from harness import FLIGHTREC, assert_refused, culprits
 
 ADVICE = "for a faster tap, run `flightrec doctor`"
-HANG = "dist.barrier()\nif rank == 1:\n    time.sleep(999)  # here\ndist.barrier()"
+HANG = """
+    dist.barrier()
+    if rank == 1:
+        time.sleep(999)  # here
+    dist.barrier()
+"""
+ASSERT_NO_NATIVE_KERNEL = """
+    dist.barrier()
+    assert "tap-" not in open("/proc/self/maps").read()
+    wait_for("go")
+"""
+# Whatever it is given, it writes an empty library to the path in its last argument.
+EMPTY_COMPILER = """\
+#!/bin/sh
+for last; do :; done
+cc -shared -o "$last" -x c /dev/null
+"""
 
 
 @pytest.mark.long
@@ -15,21 +31,27 @@ def test_a_hang_is_named_with_either_kernel_and_only_the_slower_gets_advice(lab,
 
     assert culprits(job.verdict()) == {1: lab.line("# here")}
     assert job.verdict()["waiting"][0]["site"]["line"] == lab.line("# here") + 1
-    assert job.stderr.count(ADVICE) == (kernel == "python")
-    assert kernel == "native" or not lab.cache.exists()
+    if kernel == "python":
+        assert job.stderr.count(ADVICE) == 1
+        assert not lab.cache.exists()
+    else:
+        assert ADVICE not in job.stderr
 
 
 def test_no_signal_handler_can_come_between_a_hazard_and_its_end(lab, native_cache):
-    """One that raised there would leave the hazard for good, and no completion would be read again."""
+    """A handler that raised there would leave the hazard for good, and no completion would be read again."""
     lab.cache = native_cache
     body = """
         import signal
-        tap, seen, large = sys.modules["_flightrec_hooks._tap"]._taps[0], [], torch.ones(20_000_000)
+        tap = sys.modules["_flightrec_hooks._tap"]._taps[0]
+        seen = []
+        large = torch.ones(20_000_000)
         signal.signal(signal.SIGALRM, lambda *_: seen.append(len(tap.hazards)))
         signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
         dist.reduce_scatter_tensor(torch.empty_like(large), large)
         signal.setitimer(signal.ITIMER_REAL, 0)
-        assert tap._native and set(seen) == {0}, seen
+        assert tap._native
+        assert set(seen) == {0}, seen
     """
     job = lab.run(lab.ranks(1, body))
 
@@ -44,8 +66,8 @@ def test_a_build_that_is_unfit_is_passed_over(lab, native_cache, flaw):
     if flaw == "damaged":
         build.write_bytes(build.read_bytes()[:20000])
     build.chmod(0o777 if flaw == "writable by others" else 0o755)
-    body = "dist.barrier()\nassert 'tap-' not in open('/proc/self/maps').read()\nwait_for('go')"
-    job = lab.run(lab.ranks(1, body), env={"FLIGHTREC_TAP": "python" * (flaw == "not wanted")})
+    wanted_kernel = "python" if flaw == "not wanted" else ""
+    job = lab.run(lab.ranks(1, ASSERT_NO_NATIVE_KERNEL), env={"FLIGHTREC_TAP": wanted_kernel})
     job.prints("recording 1 of 1")
     job.release()
 
@@ -55,7 +77,7 @@ def test_a_build_that_is_unfit_is_passed_over(lab, native_cache, flaw):
 
 @pytest.mark.long
 def test_a_build_that_fails_its_trial_never_enters_the_cache(lab):
-    compiler = lab.write("compiler", '#!/bin/sh\nfor last; do :; done\ncc -shared -o "$last" -x c /dev/null\n')
+    compiler = lab.write("compiler", EMPTY_COMPILER)
     compiler.chmod(0o755)
     job = lab.start([FLIGHTREC, "doctor"], env={"CXX": str(compiler)})
 

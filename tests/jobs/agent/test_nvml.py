@@ -9,29 +9,48 @@ import psutil
 import pytest
 from harness import SUPPORT, wait_until
 
-# The loader reads LD_LIBRARY_PATH only as a process starts, so the class runs in a process of its own.
+# The loader reads LD_LIBRARY_PATH only as a process starts, so the probe runs in a process of its own.
+# For each line of input, it prints the devices and notes of one capture.
 DRIVER = """
 import os, sys, msgspec
-from flightrec.agent.probes.nvml import Nvml
+from flightrec.agent.probes.nvml import NvmlProbe
+from flightrec.agent.probes.nvml_client import NvmlClient
+from flightrec.agent.probes.probe import Node, Stage
+from flightrec.agent.probes.runner import ProbeRunner
+from flightrec.transport import NodeCapture, TakeCapture
+
+def capture(nvml):
+    node = Node(runtime=None, ranks=[], has_dying_process=False, nvml=nvml)
+    probes = ProbeRunner([NvmlProbe()], TakeCapture(1, 0.0, 0.0, "all"), node)
+    probes.start(Stage.PASSIVE)
+    probes.wait()
+    return probes.add_readings(NodeCapture(1, (), 0.0))
 
 python = sys.executable
 if os.path.exists("no-python"):
     sys.executable = "/nonexistent/python"
-nvml = Nvml()
+nvml = NvmlClient()
 for line in sys.stdin:
     if line == "close\\n":
         nvml.close()
     if not os.path.exists("no-python"):
         sys.executable = python
-    print(msgspec.json.encode(nvml.devices()).decode(), flush=True)
+    answer = capture(nvml)
+    print(msgspec.json.encode([answer.devices, answer.notes]).decode(), flush=True)
 nvml.close()
 """
+WAIT_S = 20
 
 
 class Node:
+    """The driver above, with a stand-in NVML whose faults are switched on by files."""
+
     def __init__(self, folder, library_folder):
         self.folder = folder
-        self.environment = os.environ | {"LD_LIBRARY_PATH": str(library_folder), "STAND_IN_FOLDER": str(folder)}
+        self.environment = os.environ | {
+            "LD_LIBRARY_PATH": str(library_folder),
+            "STAND_IN_FOLDER": str(folder),
+        }
         self.process = None
 
     def set(self, name):
@@ -41,7 +60,7 @@ class Node:
         (self.folder / name).unlink()
 
     def ask(self, line="\n"):
-        """The devices, and the notes as one text. The first question starts the process."""
+        """Returns the devices, and the notes as one text. The first question starts the process."""
         if self.process is None:
             self.process = subprocess.Popen(
                 [sys.executable, "-I", "-c", DRIVER],
@@ -56,24 +75,32 @@ class Node:
         devices, notes = json.loads(self.process.stdout.readline())
         return devices, "\n".join(notes)
 
+    def devices(self):
+        devices, _ = self.ask()
+        return devices
+
+    def notes(self):
+        _, notes = self.ask()
+        return notes
+
     def gpu(self):
-        """A busy machine may miss the deadline, so this asks until there is an answer."""
-        (device,) = wait_until(lambda: self.ask()[0], "a device", 20)
+        """Returns the one GPU. A busy machine may miss the deadline, so this asks until there is an answer."""
+        (device,) = wait_until(self.devices, "a device", WAIT_S)
         return device
 
     def wait_for_note(self, words):
-        wait_until(lambda: words in self.ask()[1], f"a note with {words!r}", 20)
+        wait_until(lambda: words in self.notes(), f"a note with {words!r}", WAIT_S)
 
     def wait_for_xid(self):
-        wait_until(lambda: self.gpu().get("xids") == [79], "the Xid", 20)
+        wait_until(lambda: self.gpu().get("xids") == [79], "the Xid", WAIT_S)
 
-    def helpers(self):
+    def programs(self):
         return psutil.Process(self.process.pid).children()
 
-    def kill_helper(self):
-        (helper,) = self.helpers()
-        helper.kill()
-        wait_until(lambda: helper.status() == psutil.STATUS_ZOMBIE, "NVML's process to die")
+    def kill_program(self):
+        (program,) = self.programs()
+        program.kill()
+        wait_until(lambda: program.status() == psutil.STATUS_ZOMBIE, "NVML's process to die")
 
 
 @pytest.fixture(scope="module")
@@ -94,7 +121,7 @@ def node(tmp_path, library_folder):
 
 def test_a_healthy_gpu_leaves_no_note(node):
     assert node.gpu()["use_percent"] == 100
-    assert node.ask()[1] == ""
+    assert node.notes() == ""
 
 
 def test_the_answer_after_a_timeout_is_a_fresh_one(node):
@@ -144,11 +171,11 @@ def test_a_dead_process_is_called_that_and_started_again_and_its_xids_are_kept(n
     node.wait_for_xid()
     node.clear("xid")
 
-    node.kill_helper()
+    node.kill_program()
 
-    assert "was killed by SIGKILL and was started again" in node.ask()[1]
+    assert "was killed by SIGKILL and was started again" in node.notes()
     assert node.gpu()["xids"] == [79]
-    assert "stuck" not in node.ask()[1]
+    assert "stuck" not in node.notes()
 
 
 def test_a_process_that_dies_while_it_is_stuck_is_started_again(node):
@@ -156,7 +183,7 @@ def test_a_process_that_dies_while_it_is_stuck_is_started_again(node):
     node.set("stuck")
     node.wait_for_note("its driver may be stuck")
 
-    node.kill_helper()
+    node.kill_program()
     node.clear("stuck")
 
     assert node.gpu()["use_percent"] == 100
@@ -169,7 +196,8 @@ def test_a_process_that_always_dies_is_given_up(node):
 
     devices, notes = node.ask()
 
-    assert (devices, node.helpers()) == ([], [])
+    assert devices == []
+    assert node.programs() == []
     assert "stuck" not in notes
 
 
@@ -177,7 +205,7 @@ def test_no_process_is_started_after_close(node):
     node.gpu()
 
     assert node.ask("close\n") == ([], "")
-    wait_until(lambda: all(helper.status() == psutil.STATUS_ZOMBIE for helper in node.helpers()), "its end")
+    wait_until(lambda: all(program.status() == psutil.STATUS_ZOMBIE for program in node.programs()), "its end")
 
 
 def test_the_process_imports_nothing_from_the_current_folder(node):

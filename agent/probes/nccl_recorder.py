@@ -1,0 +1,70 @@
+"""The probe of torch's NCCL recorder. hooks/_nccl.c answers it, which needs no GIL and asks no device."""
+
+import contextlib
+import time
+from collections.abc import Iterable
+
+import msgspec
+
+from flightrec.agent.probes.probe import Node, Reading, Stage
+from flightrec.evidence.records import Process
+from flightrec.hooks import NCCL_STATE, NCCL_STATE_WANTED
+from flightrec.readers import Dump
+from flightrec.runtime import Runtime
+from flightrec.transport import TakeCapture
+
+# It has each group's uid, its last enqueued collective and its last completed one.
+RecorderState = tuple[tuple[str, int, int], ...]
+
+_POLL_S = 0.02
+_OWNER_ONLY = 0o600
+
+
+class NcclRecorderProbe:
+    """Fills `Process.recorder`."""
+
+    name = "NCCL's recorder"
+    stage = Stage.PASSIVE
+    deadline_s = 1.0
+
+    def applies(self, request: TakeCapture) -> bool:
+        return True
+
+    def read(self, node: Node, deadline: float) -> Reading:
+        if node.runtime is None:
+            return Reading()
+        pids = [rank.id.pid for rank in node.ranks if _uses_nccl(rank)]
+        states = read_recorder_states(node.runtime, pids, deadline)
+        return Reading(process_fields={pid: {"recorder": state} for pid, state in states.items()})
+
+
+def read_recorder_states(runtime: Runtime, pids: Iterable[int], deadline: float) -> dict[int, RecorderState]:
+    """Asks each process through the runtime folder, and returns the states of those that answer in time."""
+    waiting = set(pids)
+    for pid in waiting:
+        with contextlib.suppress(OSError):
+            (runtime.path / f"{pid}{NCCL_STATE}").unlink(missing_ok=True)
+            (runtime.path / f"{pid}{NCCL_STATE_WANTED}").touch(_OWNER_ONLY)
+    states = {}
+    while waiting and time.monotonic() < deadline:
+        time.sleep(_POLL_S)
+        for pid in list(waiting):
+            with contextlib.suppress(OSError, msgspec.MsgspecError):
+                states[pid] = _read_answer(runtime, pid)
+                waiting.remove(pid)
+    return states
+
+
+def _read_answer(runtime: Runtime, pid: int) -> RecorderState:
+    content = (runtime.path / f"{pid}{NCCL_STATE}").read_bytes()
+    dump = msgspec.json.decode(content, type=Dump, strict=False)
+    groups = []
+    for uid, status in dump.pg_status.items():
+        groups.append((uid, status.last_enqueued_collective, status.last_completed_collective))
+    return tuple(groups)
+
+
+def _uses_nccl(rank: Process) -> bool:
+    if rank.ring is None:
+        return False
+    return any(channel.group.backend == "nccl" for channel in rank.ring.channels)
