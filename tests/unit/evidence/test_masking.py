@@ -303,6 +303,8 @@ def test_a_known_word_goes_where_it_stands_alone_and_a_random_value_everywhere(t
 )
 def test_the_time_is_linear_in_the_text(piece):
     def seconds(repeats):
-        return min(timeit.repeat(lambda: mask(piece * repeats, {"postgres"}), timer=time.process_time, number=1))
+        text = piece * repeats
+        timings = timeit.repeat(lambda: mask(text, {"postgres"}), timer=time.process_time, number=1)
+        return min(timings)
 
     assert seconds(2400) < 24 * seconds(300) + 0.01  # The square would be 64 times as long.

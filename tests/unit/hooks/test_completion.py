@@ -1,0 +1,139 @@
+"""Reading torch's recorders, with a stand-in that follows torch's FlightRecorderDetail.hpp."""
+
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from flightrec.hooks import _layout as layout
+from flightrec.hooks._completion import Completion
+from flightrec.hooks._groups import Group
+from flightrec.hooks._ring import Ring
+
+ROW = 3
+DUMP_FUNCTION_NAMES = {"nccl": "_dump_nccl_trace_json", "gloo": "_dump_fr_trace_json"}
+
+
+class FakeRank:
+    """A rank with one group of one backend. It plays both the tap and torch's recorder."""
+
+    def __init__(self, folder, backend):
+        self.enqueued = -1
+        self.completed = -1
+        self.pending = set()
+        self.dumps = []  # For each dump, whether it asked for the entries.
+        self.hazards = []
+        self.ring = Ring(str(folder))
+        bindings = SimpleNamespace(**{DUMP_FUNCTION_NAMES[backend]: self.dump})
+        self.completion = Completion(self.ring, bindings, self.hazards)
+        self.group = Group(
+            self.ring,
+            text_offset=1,
+            process_group=self,
+            backend=SimpleNamespace(uid=ROW),
+            backend_name=backend,
+        )
+
+    def dump(self, with_entries, only_active):
+        self.dumps.append(with_entries)
+        row = {
+            "last_enqueued_collective": str(self.enqueued),
+            "last_completed_collective": str(self.completed),
+        }
+        state = {"pg_status": {str(ROW): row}}
+        if with_entries:
+            state["entries"] = [self.entry(torch_seq) for torch_seq in range(1, self.enqueued + 1)]
+        return json.dumps(state).encode()
+
+    def entry(self, torch_seq):
+        return {"pg_id": ROW, "op_id": torch_seq, "retired": torch_seq not in self.pending}
+
+    def issue(self, *torch_seqs, recorded=True):
+        """Makes one collective for each of torch's numbers."""
+        for torch_seq in torch_seqs:
+            self.group.collectives[layout.C_ENTERED] += 1
+            self.ring.words[layout.H_CALLS] += 1
+            self.group.note_return(self.group.collectives[layout.C_ENTERED], torch_seq)
+            self.group.words[layout.G_TORCH_SEQ] = torch_seq
+            if recorded:
+                self.enqueued = torch_seq
+            if self.group.searches_left:
+                self.completion.link(self.group)
+
+    def read_completed(self, exact=False):
+        if exact:
+            self.ring.words[layout.H_EXACT_WANTED] = self.ring.words[layout.H_CALLS] + 1
+        # It takes two ticks to see that nothing new is entered.
+        self.completion.tick([self.group])
+        self.completion.tick([self.group])
+        return self.group.collectives[layout.C_COMPLETED]
+
+
+@pytest.fixture
+def nccl(tmp_path):
+    return FakeRank(tmp_path, "nccl")
+
+
+def test_torchs_numbers_become_ours_and_draining_counts_as_progress(nccl):
+    nccl.issue(1, 2, 5, 6)
+    assert nccl.read_completed() == 0
+
+    nccl.completed = 4
+    assert nccl.read_completed() == 2
+
+    nccl.completed = 6
+    assert nccl.read_completed() == 4
+    assert nccl.ring.words[layout.H_COMPLETIONS] == 2
+
+
+def test_nccls_entries_are_never_asked_for(nccl):
+    nccl.issue(1)
+    nccl.read_completed(exact=True)
+
+    assert set(nccl.dumps) == {False}
+
+
+def test_nothing_is_read_while_the_job_is_busy_or_a_communicator_is_being_made(nccl):
+    for torch_seq in range(1, 5):
+        nccl.issue(torch_seq)
+        nccl.completion.tick([nccl.group])
+    nccl.hazards.append(None)
+
+    assert nccl.read_completed() == layout.UNKNOWN
+    assert nccl.dumps == []
+
+
+def test_calls_that_the_recorder_missed_stay_unknown(nccl):
+    nccl.issue(1, 2, recorded=False)
+
+    assert nccl.read_completed() == layout.UNKNOWN
+
+
+def test_counters_mixed_with_transfers_are_believed_only_when_they_meet(nccl):
+    nccl.issue(1, 2)
+    nccl.group.words[layout.G_MIXED] = 1
+    nccl.enqueued = 41
+    nccl.completed = 40
+    assert nccl.read_completed() == layout.UNKNOWN
+
+    nccl.completed = 41
+    assert nccl.read_completed() == 2
+
+
+@pytest.mark.parametrize(
+    ("last_to_finish", "pending", "completed"),
+    [
+        (2, set(), 3),
+        (3, {2}, 1),
+    ],
+)
+def test_gloos_entries_settle_what_finished_out_of_order(tmp_path, last_to_finish, pending, completed):
+    gloo = FakeRank(tmp_path, "gloo")
+    gloo.issue(1, 2, 3)
+    gloo.completed = last_to_finish
+    gloo.pending = pending
+
+    assert gloo.read_completed() == last_to_finish
+    assert gloo.read_completed(exact=True) == completed
+    assert gloo.read_completed() == completed
+    assert gloo.dumps.count(True) == 1
