@@ -1,14 +1,19 @@
-"""What recording costs a collective, a training step and Python's start, each beside its bare peer."""
+"""Measures what recording adds to a collective, to a training step and to Python's start.
 
+Each script here prints one line when it is ready, and then one timing for each line that it reads. Recorded and bare
+copies of it take turns, so that changes in the machine's load fall on all of them alike.
+"""
+
+import operator
 import statistics
 import subprocess
 import sys
 import tempfile
+from typing import NamedTuple
 
 from figures import show, spread
 from jobs import FLIGHTREC, environment, ranks
 
-# Two processes take turns on one core, so that the machine's moods fall on both alike.
 COLLECTIVE = """
 import os, sys, time, torch, torch.distributed as dist
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
@@ -27,6 +32,8 @@ while sys.stdin.readline():
     print(at_depth(46), flush=True)
 os._exit(0)
 """
+
+# Its first line is the number of collectives in a step. Rank 0 tells the other rank whether to go on.
 STEP = """
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
@@ -39,7 +46,8 @@ else:
     mesh = init_device_mesh("cpu", (2,))
     for part in (*layers, model):
         fully_shard(part, mesh=mesh)
-optimizer, batch = torch.optim.SGD(model.parameters(), 1e-3), torch.randn(4, 64, 256)
+optimizer = torch.optim.SGD(model.parameters(), 1e-3)
+batch = torch.randn(4, 64, 256)
 def step():
     started = time.perf_counter()
     optimizer.zero_grad()
@@ -63,6 +71,7 @@ while True:
     if rank == 0:
         print(took, flush=True)
 """
+
 START = """
 import subprocess, sys, time
 print(flush=True)
@@ -71,73 +80,150 @@ while sys.stdin.readline():
     subprocess.run([sys.executable, "-c", ""])
     print((time.perf_counter() - started) * 1e3, flush=True)
 """
-NO_RECORDER = {"TORCH_FR_BUFFER_SIZE": "0"}
-PYTHON_KERNEL = {"FLIGHTREC_TAP": "python"}
 
 
-def in_turns(command, sides, rounds):
-    """Each side is whether it is recorded, and its variables. Returns a first line, and each side's figures."""
+class Variant(NamedTuple):
+    """One way to run a script."""
+
+    recorded: bool
+    variables: dict[str, str]
+
+
+BARE = Variant(recorded=False, variables={})
+RECORDED = Variant(recorded=True, variables={})
+WITH_PYTHON_KERNEL = Variant(recorded=True, variables={"FLIGHTREC_TAP": "python"})
+WITHOUT_TORCHS_RECORDER = Variant(recorded=False, variables={"TORCH_FR_BUFFER_SIZE": "0"})
+
+
+class Run(NamedTuple):
+    """What the variants of a script have printed."""
+
+    first_line: str
+    timings: dict[str, list[float]]  # By the variant's name. Timings at the same index are from the same round.
+
+
+def start_job(command, variant, folder):
+    if variant.recorded:
+        command = [FLIGHTREC, "run", "--timeout", "9999", "--", *command]
+    return subprocess.Popen(
+        command,
+        cwd=folder,
+        env=environment(**variant.variables),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        text=True,
+        bufsize=1,
+    )
+
+
+def take_timing(job):
+    job.stdin.write("\n")
+    return float(job.stdout.readline())
+
+
+def run_in_turns(command, variants, rounds):
+    """Starts one job for each of the named variants, and takes a timing from each in every round."""
     with tempfile.TemporaryDirectory() as folder:
-        run = [FLIGHTREC, "run", "--timeout", "9999", "--"]
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
-        jobs = [
-            subprocess.Popen([*run * recorded, *command], cwd=folder, env=environment(**variables), bufsize=1, **pipes)
-            for recorded, variables in sides
-        ]
-        firsts, figures = [job.stdout.readline() for job in jobs], {job: [] for job in jobs}
-        for turn in range(rounds):
-            for job in jobs[:: 1 if turn % 2 else -1]:
-                job.stdin.write("\n")
-                figures[job].append(float(job.stdout.readline()))
-        for job in jobs:
+        jobs = {name: start_job(command, variant, folder) for name, variant in variants.items()}
+        first_lines = [job.stdout.readline() for job in jobs.values()]
+        timings = {name: [] for name in jobs}
+        order = list(jobs)
+        for _ in range(rounds):
+            order.reverse()  # No variant may always come after the same other one.
+            for name in order:
+                timings[name].append(take_timing(jobs[name]))
+        for job in jobs.values():
             job.communicate()
-    return firsts[0], list(figures.values())
+    return Run(first_lines[0], timings)
 
 
-def paired(sides, compare):
-    return statistics.median(map(compare, *sides))
+def medians(runs, name):
+    """Returns each run's median timing for one variant."""
+    return [statistics.median(run.timings[name]) for run in runs]
 
 
-def collective():
+def compared(runs, name, baseline, compare):
+    """Compares two variants round by round, and returns each run's median result."""
+    results = []
+    for run in runs:
+        by_round = map(compare, run.timings[name], run.timings[baseline])
+        results.append(statistics.median(by_round))
+    return results
+
+
+def percent_slower(timing, baseline):
+    return 100 * (timing / baseline - 1)
+
+
+def show_cost(label, runs, name, baseline):
+    ratios = compared(runs, name, baseline, operator.truediv)
+    added_us = compared(runs, name, baseline, operator.sub)
+    show(label, f"{spread(ratios, 'x')}, adds {spread(added_us, ' µs', 1)}")
+
+
+def measure_collective():
     """Returns the microseconds that the native tap adds."""
     print("One all_reduce on one rank and one core, 50 frames deep")
-    sides = [(False, {}), (True, {}), (True, PYTHON_KERNEL), (False, NO_RECORDER)]
-    runs = [in_turns([sys.executable, "-c", COLLECTIVE], sides, 60)[1] for _ in range(5)]
-    show("bare", spread([statistics.median(run[0]) for run in runs], " µs", 1))
-    added = {}
-    labels = "the native tap (target 1.25x)", "the Python kernel", "torch's own recorder, which the bare one has"
-    for label, (with_it, without) in zip(labels, ((1, 0), (2, 0), (0, 3)), strict=True):
-        pairs = [(run[with_it], run[without]) for run in runs]
-        added[with_it] = [paired(pair, lambda a, b: a - b) for pair in pairs]
-        ratios = [paired(pair, lambda a, b: a / b) for pair in pairs]
-        show(label, f"{spread(ratios, 'x')}, adds {spread(added[with_it], ' µs', 1)}")
-    return statistics.median(added[1])
+    command = [sys.executable, "-c", COLLECTIVE]
+    variants = {
+        "bare": BARE,
+        "native": RECORDED,
+        "python": WITH_PYTHON_KERNEL,
+        "no recorder": WITHOUT_TORCHS_RECORDER,
+    }
+    runs = [run_in_turns(command, variants, rounds=60) for _ in range(5)]
+
+    show("bare", spread(medians(runs, "bare"), " µs", 1))
+    show_cost("the native tap (target 1.25x)", runs, "native", baseline="bare")
+    show_cost("the Python kernel", runs, "python", baseline="bare")
+    show_cost("torch's own recorder, which the bare one has", runs, "bare", baseline="no recorder")
+    return statistics.median(compared(runs, "native", "bare", operator.sub))
 
 
-def training_step(how, added_us):
-    print(f"A step of a 4-layer transformer on 2 ranks under {how} (target 0.3% slower)")
-    runs = [in_turns([*ranks(2, STEP), how], [(True, {}), (False, {}), (False, {})], 100) for _ in range(5)]
-    step_us, calls = statistics.median(t for _, sides in runs for t in sides[1]), int(runs[0][0])
-    show(f"{calls} calls x {added_us:.1f} µs, of {step_us / 1e3:.0f} ms", f"{calls * added_us / step_us:.3%}")
-    for label, side in (("paired steps, recorded against bare", 0), ("the noise: bare against bare", 2)):
-        show(label, spread([paired((sides[side], sides[1]), lambda a, b: 100 * (a / b - 1)) for _, sides in runs], "%"))
+def measure_training_step(parallelism, added_us):
+    print(f"A step of a 4-layer transformer on 2 ranks under {parallelism} (target 0.3% slower)")
+    command = [*ranks(2, STEP), parallelism]
+    variants = {"recorded": RECORDED, "bare": BARE, "bare again": BARE}
+    runs = [run_in_turns(command, variants, rounds=100) for _ in range(5)]
+
+    bare_steps_us = []
+    for run in runs:
+        bare_steps_us.extend(run.timings["bare"])
+    step_us = statistics.median(bare_steps_us)
+    calls = int(runs[0].first_line)
+    expected_share = calls * added_us / step_us
+    show(f"{calls} calls x {added_us:.1f} µs, of {step_us / 1e3:.0f} ms", f"{expected_share:.3%}")
+
+    slowdowns = compared(runs, "recorded", "bare", percent_slower)
+    noise = compared(runs, "bare again", "bare", percent_slower)
+    show("paired steps, recorded against bare", spread(slowdowns, "%"))
+    show("the noise: bare against bare", spread(noise, "%"))
 
 
-def start():
+def measure_start():
     print("Python's start")
-    runs = [in_turns([sys.executable, "-c", START], [(True, {}), (False, {})], 40)[1] for _ in range(3)]
-    show("bare", spread([statistics.median(run[1]) for run in runs], " ms", 1))
-    show("added (target 10 ms)", spread([paired(run, lambda a, b: a - b) for run in runs], " ms", 1))
+    command = [sys.executable, "-c", START]
+    variants = {"recorded": RECORDED, "bare": BARE}
+    runs = [run_in_turns(command, variants, rounds=40) for _ in range(3)]
+
+    added_ms = compared(runs, "recorded", "bare", operator.sub)
+    show("bare", spread(medians(runs, "bare"), " ms", 1))
+    show("added (target 10 ms)", spread(added_ms, " ms", 1))
+
+
+def build_native_tap():
+    with tempfile.TemporaryDirectory() as folder:
+        doctor = subprocess.run([FLIGHTREC, "doctor"], cwd=folder, capture_output=True, text=True, check=True)
+    assert "ok      The native tap" in doctor.stdout, doctor.stdout
 
 
 def main():
-    with tempfile.TemporaryDirectory() as folder:
-        said = subprocess.run([FLIGHTREC, "doctor"], cwd=folder, capture_output=True, text=True, check=True).stdout
-    assert "ok      The native tap" in said, said
-    added_us = collective()
-    start()
-    for how in ("DDP", "FSDP2"):
-        training_step(how, added_us)
+    build_native_tap()
+    added_us = measure_collective()
+    measure_start()
+    for parallelism in ("DDP", "FSDP2"):
+        measure_training_step(parallelism, added_us)
 
 
 if __name__ == "__main__":
