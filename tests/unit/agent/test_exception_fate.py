@@ -5,12 +5,15 @@ import pytest
 from flightrec.agent.faults.exception_fate import Fate, fate_in_caller, fate_in_clean_up, fate_in_library
 
 TYPES = ("ConnectionError", "OSError", "Exception", "BaseException")
-PRINTED, SILENCED, HANDLED = Fate
+PRINTED = Fate.PRINTED
+SILENCED = Fate.SILENCED
+HANDLED = Fate.HANDLED
 
 
-def at_here(source):
+def fate_at_here(predict, source):
+    """Returns the fate that `predict` gives to a ConnectionError at the line that calls `here()`."""
     (line,) = [number for number, text in enumerate(source.splitlines(), 1) if "here()" in text]
-    return source.encode(), line, TYPES
+    return predict(source.encode(), line, TYPES)
 
 
 @pytest.mark.parametrize(
@@ -37,7 +40,7 @@ def at_here(source):
     ],
 )
 def test_in_the_frame_that_has_it(source, expected):
-    assert fate_in_clean_up(*at_here(source)) is expected
+    assert fate_at_here(fate_in_clean_up, source) is expected
 
 
 @pytest.mark.parametrize(
@@ -58,7 +61,7 @@ def test_in_the_frame_that_has_it(source, expected):
     ],
 )
 def test_in_a_caller(source, expected):
-    assert fate_in_caller(*at_here(source)) is expected
+    assert fate_at_here(fate_in_caller, source) is expected
 
 
 @pytest.mark.parametrize(
@@ -73,4 +76,4 @@ def test_in_a_caller(source, expected):
     ],
 )
 def test_in_a_library(source, expected):
-    assert fate_in_library(*at_here(source)) is expected
+    assert fate_at_here(fate_in_library, source) is expected
