@@ -1,58 +1,95 @@
 """Reads whatever is at the given paths: incidents, logs or dumps."""
 
-import contextlib
-import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
 from flightrec.evidence.errors import InputError
-from flightrec.inputs.progress_bar import progress
-from flightrec.inputs.stored import LoadedEvidence, merge, pieces_at
-from flightrec.readers import MOST_FILES, STANDARD_INPUT, Reading, files_under
+from flightrec.inputs.progress_bar import show_progress
+from flightrec.inputs.stored import LoadedEvidence, load_pieces, merge_pieces
+from flightrec.readers import MOST_FILES, STANDARD_INPUT, files_under, read_files
 from flightrec.runtime import printable, say
 
 _MOST_WARNINGS = 20
 
 
 def evidence_at(paths: Sequence[Path]) -> LoadedEvidence:
-    """An incident has all that other files could say, so where there is one, they are left out."""
+    """Returns the evidence at the paths, and warns of each one that is left out."""
     try:
-        stored = {path: [] if path == STANDARD_INPUT else pieces_at(path) for path in paths if _is_there(path, paths)}
+        pieces_by_path = {path: _stored_pieces(path) for path in _existing(paths)}
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}.") from None
-    if not any(stored.values()):
-        return _read(list(stored))
-    for path in (path for path, pieces in stored.items() if not pieces):
-        say(printable(f"warning: {path} is no incident, and is left out. Give it by itself."))
-    return merge([piece for pieces in stored.values() for piece in pieces])
+    if not any(pieces_by_path.values()):
+        return _read_other_files(list(pieces_by_path))
+
+    # An incident has all that other files could say.
+    all_pieces = []
+    for path, pieces in pieces_by_path.items():
+        all_pieces += pieces
+        if not pieces:
+            _warn(f"{path} is no incident, and is left out. Give it by itself.")
+    return merge_pieces(all_pieces)
 
 
-def _is_there(path: Path, paths: Sequence[Path]) -> bool:
-    if path == STANDARD_INPUT or path.exists():
-        return True
-    if not any(other == STANDARD_INPUT or other.exists() for other in paths):
-        raise InputError(f"{path} does not exist. Give an incident, a job's log, or a folder of dumps.")
-    say(printable(f"warning: skipped: {path} does not exist."))
-    return False
+def _existing(paths: Sequence[Path]) -> list[Path]:
+    existing = []
+    missing = []
+    for path in paths:
+        if path == STANDARD_INPUT or path.exists():
+            existing.append(path)
+        else:
+            missing.append(path)
+    if missing and not existing:
+        raise InputError(f"{missing[0]} does not exist. Give an incident, a job's log, or a folder of dumps.")
+    for path in missing:
+        _warn(f"skipped: {path} does not exist.")
+    return existing
 
 
-def _read(paths: Sequence[Path]) -> LoadedEvidence:
-    files = list(dict.fromkeys(itertools.islice((file for p in paths for file in files_under(p)), MOST_FILES + 1)))
-    with progress(sum(map(_size_of, files))) as advance:
-        reading = Reading(advance)
-        capture = reading.of(files)
-    skipped = reading.skipped
-    if capture is None:
-        more = f", and {len(skipped) - 1} more files are of no use either" if len(skipped) > 1 else ""
-        raise InputError(f"{skipped[0]}{more}." if skipped else f"{paths[0]} is no incident, and holds no files.")
-    for reason in skipped[:_MOST_WARNINGS]:
-        say(printable(f"warning: {reason}."))
-    if len(skipped) > _MOST_WARNINGS:
-        say(f"warning: {len(skipped) - _MOST_WARNINGS} more files were skipped.")
-    return LoadedEvidence(None, "confirmed", capture)
+def _stored_pieces(path: Path) -> list[LoadedEvidence]:
+    return [] if path == STANDARD_INPUT else load_pieces(path)
+
+
+def _read_other_files(paths: Sequence[Path]) -> LoadedEvidence:
+    files = _list_files(paths)
+    with show_progress(sum(map(_size_of, files))) as on_read:
+        reading = read_files(files, on_read)
+    if reading.capture is None:
+        raise InputError(_explain_refusal(paths, reading.skipped))
+
+    for reason in reading.skipped[:_MOST_WARNINGS]:
+        _warn(f"{reason}.")
+    untold = len(reading.skipped) - _MOST_WARNINGS
+    if untold > 0:
+        _warn(f"{untold} more files were skipped.")
+    return LoadedEvidence(folder=None, state="confirmed", capture=reading.capture)
+
+
+def _list_files(paths: Sequence[Path]) -> list[Path]:
+    """Returns each file once. It stops just past the limit, so that a huge tree is refused quickly."""
+    files: dict[Path, None] = {}
+    for path in paths:
+        for file in files_under(path):
+            files[file] = None
+            if len(files) > MOST_FILES:
+                return list(files)
+    return list(files)
+
+
+def _explain_refusal(paths: Sequence[Path], skipped: list[str]) -> str:
+    if not skipped:
+        return f"{paths[0]} is no incident, and holds no files."
+    first, *others = skipped
+    if others:
+        return f"{first}, and {len(others)} more files are of no use either."
+    return f"{first}."
 
 
 def _size_of(file: Path) -> int:
-    with contextlib.suppress(OSError):
+    try:
         return file.stat().st_size
-    return 0
+    except OSError:
+        return 0
+
+
+def _warn(message: str) -> None:
+    say(printable(f"warning: {message}"))

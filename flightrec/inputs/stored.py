@@ -1,7 +1,5 @@
-"""Finding stored incidents, and merging what nodes saved apart."""
+"""Finds stored incidents, and merges the pieces that nodes have saved apart."""
 
-import contextlib
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,83 +14,122 @@ from flightrec.transport import NAME, STANDBY
 
 # The nodes' pieces of one fault are written close together, by the clock of the file system that holds them.
 _SAME_FAULT_S = 1800
+_MOST_NAMED_PIECES = 8
 
 
 @dataclass(frozen=True)
 class LoadedEvidence:
-    folder: Path | None
+    folder: Path | None  # None if the evidence is not that of one stored incident.
     state: State
     capture: Capture
 
     @classmethod
     def load(cls, folder: Path) -> "LoadedEvidence":
         incident = storage.load(folder)
-        # An earlier release stored the job's text as it was.
+        # An incident of an earlier release has the job's text with its secrets in it.
         return cls(folder.resolve(), incident.state, masked(incident.latest()))
 
 
-def merge(pieces: list[LoadedEvidence]) -> LoadedEvidence:
-    first, *rest = {piece.folder: piece for piece in pieces}.values()
+def merge_pieces(pieces: list[LoadedEvidence]) -> LoadedEvidence:
+    """Returns the pieces as one. It refuses pieces that are not of the same fault."""
+    by_folder = {piece.folder: piece for piece in pieces}
+    distinct = list(by_folder.values())
+    first, *others = distinct
+    if not others:
+        return first
+
     capture = first.capture
-    for piece in rest:
+    for piece in others:
         if not complements(capture, piece.capture):
-            raise InputError(
-                f"these are {len(rest) + 1} incidents, each with a verdict of its own. Give one at a time."
-            )
+            count = len(distinct)
+            raise InputError(f"these are {count} incidents, each with a verdict of its own. Give one at a time.")
         capture = merged(capture, piece.capture)
-    if rest:
-        names = ", ".join(piece.folder.name for piece in (first, *rest[:7]) if piece.folder)
-        say(printable(f"merged {len(rest) + 1} nodes' evidence: {names}."))
-    return LoadedEvidence(None if rest else first.folder, first.state, capture)
+    names = ", ".join(piece.folder.name for piece in distinct[:_MOST_NAMED_PIECES] if piece.folder)
+    say(printable(f"merged {len(distinct)} nodes' evidence: {names}."))
+    return LoadedEvidence(folder=None, state=first.state, capture=capture)
 
 
-def pieces_at(path: Path) -> list[LoadedEvidence]:
-    """The incident that a path is or is a file of. For a folder of them, the latest, and what completes it."""
+def load_pieces(path: Path) -> list[LoadedEvidence]:
+    """Returns the incident that a path is, or is a file of.
+
+    For a job's folder, or a folder of those, it returns the latest incident and the pieces that complete it.
+    """
     folder = path if path.is_dir() else path.parent
     if storage.is_one(folder) and (path.is_dir() or storage.is_its_file(path)):
         return [LoadedEvidence.load(folder)]
-    jobs = {job: found for job in (path, *path.glob("*/")) if job.is_dir() and (found := _stored_in(job))}
-    if not jobs:
+
+    candidates = [job for job in (path, *path.glob("*/")) if job.is_dir()]
+    stored_by_job = [stored for stored in map(_stored_in, candidates) if stored]
+    if not stored_by_job:
         return []
-    stored = max(jobs.values(), key=lambda found: (_written_at(found[0]), found[0]))
-    pieces = list(_of_one_fault(stored))
-    if (count := sum(map(len, jobs.values()))) > len(pieces):
+    pieces = _load_latest_fault(max(stored_by_job, key=_recency_of))
+    count = sum(map(len, stored_by_job))
+    if count > len(pieces):
         say(printable(f"{path} holds {count} incidents; this is the latest, {pieces[0].folder}."))
     return pieces
 
 
 def _stored_in(job: Path) -> list[Path]:
-    """Latest first. A standby, or evidence that was never analysed, is what a job that was killed outright left."""
-    incidents, parts = (storage.numbered(job, kind)[::-1] for kind in ("incident", "part"))
-    unanalysed = [manifest.parent for manifest in job.glob(f"{storage.UNANALYSED}*/{storage.MANIFEST}")]
-    others = sorted([*parts, *unanalysed, *job.glob(f"{NAME}/{STANDBY}")], key=_written_at, reverse=True)
-    newer = [other for other in others if not incidents or _written_at(other) > _written_at(incidents[0])]
-    return newer + incidents + others[len(newer) :]
+    """Returns the folders in which a job has evidence, latest first."""
+    incidents = list(reversed(storage.numbered(job, "incident")))
+    others = list(reversed(storage.numbered(job, "part")))
+    # A job that was killed outright leaves only evidence that was never analysed, or a prepared incident.
+    others += [manifest.parent for manifest in job.glob(f"{storage.UNANALYSED}*/{storage.MANIFEST}")]
+    others += job.glob(f"{NAME}/{STANDBY}")
+    others.sort(key=_written_at, reverse=True)
+    if not incidents:
+        return others
+
+    last_incident_at = _written_at(incidents[0])
+    newer = [folder for folder in others if _written_at(folder) > last_incident_at]
+    older = others[len(newer) :]
+    return newer + incidents + older
 
 
-def _of_one_fault(stored: list[Path]) -> Iterator[LoadedEvidence]:
-    first = LoadedEvidence.load(stored[0])
-    near = (folder for folder in stored[1:] if abs(_written_at(folder) - _written_at(stored[0])) < _SAME_FAULT_S)
-    pieces, capture = [first], first.capture
-    for folder in near if first.state != "resolved" else ():
+def _recency_of(stored: list[Path]) -> tuple[float, Path]:
+    latest = stored[0]
+    return _written_at(latest), latest
+
+
+def _load_latest_fault(stored: list[Path]) -> list[LoadedEvidence]:
+    """Returns the first of the folders, with those of the others that hold what it lacks."""
+    latest, *earlier = stored
+    first = LoadedEvidence.load(latest)
+    if first.state == "resolved":
+        return [first]
+
+    pieces = [first]
+    capture = first.capture
+    latest_at = _written_at(latest)
+    for folder in earlier:
         if not is_partial(capture):
             break
-        with contextlib.suppress(InputError):
+        if abs(_written_at(folder) - latest_at) >= _SAME_FAULT_S:
+            continue
+        try:
             piece = LoadedEvidence.load(folder)
-            if piece.state != "resolved" and complements(capture, piece.capture):
-                pieces.append(piece)
-                capture = merged(capture, piece.capture)
-            elif len(pieces) == 1 and stored[0].name.startswith("part") and _covers(piece.capture, capture):
-                pieces, capture = [piece], piece.capture  # The collector had that node's evidence after all.
-    return iter(pieces)
+        except InputError:
+            continue
+        has_only_a_part = len(pieces) == 1 and latest.name.startswith("part")
+        if piece.state != "resolved" and complements(capture, piece.capture):
+            pieces.append(piece)
+            capture = merged(capture, piece.capture)
+        elif has_only_a_part and _covers(piece.capture, capture):
+            # The collector had that node's evidence after all.
+            pieces = [piece]
+            capture = piece.capture
+    return pieces
 
 
 def _covers(whole: Capture, part: Capture) -> bool:
-    ranks = {process.id for process in part.processes if process.rank is not None}
-    return bool(whole.faults or not part.faults) and ranks <= {process.id for process in whole.processes}
+    if part.faults and not whole.faults:
+        return False
+    ranks_in_part = {process.id for process in part.processes if process.rank is not None}
+    return ranks_in_part <= {process.id for process in whole.processes}
 
 
 def _written_at(folder: Path) -> float:
-    with contextlib.suppress(OSError):
+    try:
         return max((file.stat().st_mtime for file in folder.glob("evidence-*.json")), default=0.0)
-    return 0.0
+    except OSError:
+        return 0.0

@@ -1,10 +1,12 @@
-"""Other tools' words for groups and collectives, in flightrec's."""
+"""Translates other tools' words for groups and collectives into flightrec's."""
 
 from collections.abc import Sequence
 
 from flightrec.evidence.records import Group
 
-_OPS = {
+_LONGEST_OP = 60
+# The first that fits is taken, so a longer name stands before one that it starts with.
+_OPS_BY_START = {
     "reducescatter": "reduce_scatter",
     "allreducebarrier": "barrier",
     "allreduce": "all_reduce",
@@ -14,13 +16,27 @@ _OPS = {
 
 
 def op_named(name: str) -> str:
-    """From `nccl:_all_gather_base` or `_ALLGATHER_BASE`. One that is not known keeps its name."""
-    bare = name.rpartition(":")[2].partition(" ")[0].lower().strip("_")[:60]
-    return next((op for start, op in _OPS.items() if bare.replace("_", "").startswith(start)), bare)
+    """Returns `all_gather` for `nccl:_all_gather_base` or `_ALLGATHER_BASE`. An unknown op keeps its name."""
+    _, _, without_backend = name.rpartition(":")
+    first_word, _, _ = without_backend.partition(" ")
+    bare = first_word.lower().strip("_")[:_LONGEST_OP]
+    letters = bare.replace("_", "")
+    for start, op in _OPS_BY_START.items():
+        if letters.startswith(start):
+            return op
+    return bare
 
 
 def group_of(name: str, backend: str, ranks: Sequence[int], description: str = "") -> Group:
-    step = ranks[1] - ranks[0] if len(ranks) > 1 else 1
-    if ranks and step > 0 and list(ranks) == list(range(ranks[0], ranks[-1] + 1, step)):
-        return Group(name, backend, 0, ((ranks[0], ranks[-1] + 1, step),), description)
-    return Group(name, backend, 0, tuple((rank, rank + 1, 1) for rank in ranks), description)
+    """Returns the record of a group with these members."""
+    return Group(name, backend, generation=0, members=_as_ranges(ranks), description=description)
+
+
+def _as_ranges(ranks: Sequence[int]) -> tuple[tuple[int, int, int], ...]:
+    if not ranks:
+        return ()
+    stride = ranks[1] - ranks[0] if len(ranks) > 1 else 1
+    one_range = (ranks[0], ranks[-1] + 1, stride)
+    if stride > 0 and list(ranks) == list(range(*one_range)):
+        return (one_range,)
+    return tuple((rank, rank + 1, 1) for rank in ranks)

@@ -1,153 +1,143 @@
-"""Any files, told apart by their content, into one capture."""
+"""Reads any files into one capture. They are told apart by their content, never by their names."""
 
-import functools
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
-import msgspec
 from msgspec.structs import replace
 
 from flightrec.evidence.masking import masked
-from flightrec.evidence.ranges import name_ranks
-from flightrec.evidence.records import Capture, FileContext, Process
-from flightrec.readers import dump_set, flight_recorder, nccl_ras
-from flightrec.readers.dump_ring import Account, account_of
-from flightrec.readers.isolation import each_apart
+from flightrec.evidence.records import Capture, FileContext
+from flightrec.readers import flight_recorder, logs, nccl_ras
+from flightrec.readers.content import Content, join_chunks
 from flightrec.readers.limits import MOST_FILES, Unreadable
-from flightrec.readers.logs import Facts, build_capture, files_of_earlier_attempts, files_of_earlier_jobs, read_log
-from flightrec.readers.text import Content
 
 STANDARD_INPUT = Path("-")
 
-_ANSWER: msgspec.msgpack.Decoder[Account | str] = msgspec.msgpack.Decoder(Account | str)
+_OF_NO_KNOWN_KIND = "is no incident, job log, Flight Recorder dump or RAS report"
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The result of reading some files."""
+
+    capture: Capture | None  # None if no file was of use.
+    skipped: list[str]  # Each is a sentence that names a file and says why.
 
 
 def files_under(path: Path) -> Iterator[Path]:
-    """A pipe is read if it is named, and not if it is only found."""
+    """Yields the files that a path stands for. A pipe is read if it is named, but not if it lies in a folder."""
     if path == STANDARD_INPUT or not path.is_dir():
         yield path
         return
-    for folder, folders, names in os.walk(path):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        yield from (file for name in sorted(names) if name[0] != "." and (file := Path(folder, name)).is_file())
+    for folder, subfolders, names in os.walk(path):
+        subfolders[:] = _visible(subfolders)
+        for name in _visible(names):
+            file = Path(folder, name)
+            if file.is_file():
+                yield file
 
 
-@dataclass
-class Reading:
-    on_read: Callable[[int], None] = lambda _: None
-    skipped: list[str] = field(default_factory=list)  # A file's name, and why.
-    _facts: Facts = field(default_factory=Facts)
-    _dumps: list[Path] = field(default_factory=list)
-    _polls: list[nccl_ras.Poll] = field(default_factory=list)
-    _logs: int = 0
+def read_files(files: Sequence[Path], on_read: Callable[[int], None] | None = None) -> Reading:
+    """Returns what the files say of the last attempt. `on_read` is told the size of each piece that is read."""
+    if len(files) > MOST_FILES:
+        return Reading(None, [f"there are more files than the limit of {MOST_FILES}"])
 
-    def of(self, files: Sequence[Path]) -> Capture | None:
-        """None if no file was of use."""
-        if len(files) > MOST_FILES:
-            self.skipped.append(f"there are more files than the limit of {MOST_FILES}")
-            return None
-        named = {_name_of(path): path for path in files}
-        stale = files_of_earlier_attempts(named)
-        self._read_all({name: path for name, path in named.items() if name not in stale})
-        if (old := files_of_earlier_jobs(self._facts)) and all(
-            path.is_file() for path in files
-        ):  # A pipe is read once.
-            stale |= old
-            self.skipped, self._facts, self._dumps, self._polls, self._logs = [], Facts(), [], [], 0
-            self._read_all({name: path for name, path in named.items() if name not in stale})
-        self.skipped += (f"{name} is of an earlier attempt or job than the rest" for name in sorted(stale))
-        return masked(self._capture())
+    by_name = {_name_of(path): path for path in files}
+    outdated = logs.files_of_earlier_attempts(by_name)
+    reader = _FileReader(on_read)
+    reader.read_all(by_name, leave_out=outdated)
 
-    def _read_all(self, files: dict[str, Path]) -> None:
+    # Only the content shows that a file is an earlier job's, so the rest are read again. A pipe cannot be.
+    of_earlier_jobs = logs.files_of_earlier_jobs(reader.facts)
+    if of_earlier_jobs and all(path.is_file() for path in files):
+        outdated |= of_earlier_jobs
+        reader = _FileReader(on_read)
+        reader.read_all(by_name, leave_out=outdated)
+
+    for name in sorted(outdated):
+        reader.skipped.append(f"{name} is of an earlier attempt or job than the rest")
+    capture = reader.build_capture()
+    return Reading(masked(capture), reader.skipped)
+
+
+class _FileReader:
+    """Gives each file to the reader of its format, and combines the results."""
+
+    def __init__(self, on_read: Callable[[int], None] | None) -> None:
+        self.facts = logs.Facts()
+        self.skipped: list[str] = []
+        self._on_read = on_read
+        self._has_logs = False
+        self._dumps: list[Path] = []
+        self._polls: list[nccl_ras.Poll] = []
+
+    def read_all(self, files: dict[str, Path], leave_out: set[str]) -> None:
         for name, path in files.items():
+            if name in leave_out:
+                continue
             try:
-                with open(
-                    sys.stdin.fileno() if path == STANDARD_INPUT else path, "rb", closefd=path != STANDARD_INPUT
-                ) as file:
-                    self._read(path, name, Content(file, self.on_read))
+                with _open(path) as file:
+                    self._read(path, name, Content(file, self._on_read))
             except Unreadable as error:
                 self.skipped.append(f"{name} {error}")
             except OSError as error:
                 self.skipped.append(f"{name} cannot be read: {error.strerror}")
 
-    def _capture(self) -> Capture | None:
-        ranks = self._read_dumps()
-        if not (self._logs or ranks or self._polls):
+    def build_capture(self) -> Capture | None:
+        dumped = flight_recorder.read_dumps(self._dumps, self.skipped.append)
+        if self._has_logs:
+            capture = logs.build_capture(self.facts)
+        elif dumped or self._polls:
+            capture = Capture(trigger="timeout", time="", stalled_s=0.0, processes=(), file_context=FileContext())
+        else:
             return None
-        capture = (
-            build_capture(self._facts) if self._logs else Capture("timeout", "", 0.0, (), file_context=FileContext())
-        )
-        capture = _with_dumps(capture, ranks) if ranks else capture
-        return replace(capture, communicators=nccl_ras.compared(self._polls)) if self._polls else capture
+        if dumped:
+            capture = flight_recorder.add_to_capture(capture, dumped)
+        if self._polls:
+            capture = replace(capture, communicators=nccl_ras.compared(self._polls))
+        return capture
 
     def _read(self, path: Path, name: str, content: Content) -> None:
-        start = content.start
-        if not content.head.strip():
+        if not content.first_chunk.strip():
             raise Unreadable(content.damage or "is no incident, log, dump or report: it is empty")
-        if flight_recorder.is_dump(start):
+        if flight_recorder.is_pickle(content.first_chunk) or flight_recorder.is_json_dump(content.sample):
             if path == STANDARD_INPUT:
                 raise Unreadable("is a Flight Recorder dump, and only its file's name can say of which rank")
+            # Dumps are read later, all at once and in child processes.
             self._dumps.append(path)
-        elif nccl_ras.is_report(start):
-            self._polls += nccl_ras.polls_in(content.whole().decode(errors="replace"))
-        elif start.count(0) > len(start) // 100 and start.count(b"\n") < len(start) // 200:
-            raise Unreadable("is no incident, job log, Flight Recorder dump or RAS report: it is not text")
-        elif read_log(name, content.text(), self._facts):
-            self._logs += 1
-            self.skipped += [f"{name} {content.damage}"] if content.damage else []
+        elif nccl_ras.is_report(content.sample):
+            report = join_chunks(content.text_chunks())
+            self._polls += nccl_ras.polls_in(report.decode(errors="replace"))
         else:
-            raise Unreadable("is no incident, job log, Flight Recorder dump or RAS report: no line of it is known")
+            self._read_log(name, content)
 
-    def _read_dumps(self) -> list[Process]:
-        found: list[tuple[Path, Account]] = []
-        for index, answer in each_apart([functools.partial(_account_in, path) for path in self._dumps]):
-            account = "took more memory or time to read than any dump" if answer is None else _ANSWER.decode(answer)
-            if isinstance(account, str):
-                self.skipped.append(f"{self._dumps[index]} {account}")
-            else:
-                found.append((self._dumps[index], account))
-        found.sort(key=lambda each: (each[0].stat().st_mtime, each[0]), reverse=True)
-        size = dump_set.world_size([account for _, account in found])
-        accounts: dict[int, Account] = {}
-        for (path, account), rank in zip(found, dump_set.ranks_of_files([str(p) for p, _ in found], size), strict=True):
-            if rank is None:
-                self.skipped.append(f"{path} is a Flight Recorder dump whose name does not end in its rank")
-            elif accounts.setdefault(rank, account) is not account:
-                self.skipped.append(f"{path} is a dump of rank {rank}, and so is a newer file")
-        return dump_set.processes_of(accounts) if accounts else []
+    def _read_log(self, name: str, content: Content) -> None:
+        # A checkpoint may be huge, so it is refused by its start. But a log that a crashed file system has left
+        # with runs of NUL looks binary too, and only its lines show the difference.
+        if content.looks_binary() and not logs.read_log(name, [content.first_text_chunk()], logs.Facts()):
+            raise Unreadable(f"{_OF_NO_KNOWN_KIND}: it is not text")
+        if not logs.read_log(name, content.text_chunks(), self.facts):
+            raise Unreadable(f"{_OF_NO_KNOWN_KIND}: no line of it is known")
+        self._has_logs = True
+        if content.damage:
+            self.skipped.append(f"{name} {content.damage}")
+
+
+def _visible(names: list[str]) -> list[str]:
+    return sorted(name for name in names if not name.startswith("."))
 
 
 def _name_of(path: Path) -> str:
-    return "standard input" if path == STANDARD_INPUT else os.fsencode(path).decode(errors="replace")
+    if path == STANDARD_INPUT:
+        return "standard input"
+    return os.fsencode(path).decode(errors="replace")
 
 
-def _account_in(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return msgspec.msgpack.encode(account_of(flight_recorder.parse(Content(file).whole())))
-    except Unreadable as error:
-        return msgspec.msgpack.encode(str(error))
-    except (OSError, ValueError, OverflowError):
-        return msgspec.msgpack.encode("is damaged")
-
-
-def _with_dumps(capture: Capture, dumped: list[Process]) -> Capture:
-    """A log's counters are a few of the same, so of a log only the processes' places and faults are kept."""
-    logged = {process.rank: process for process in capture.processes if process.rank is not None}
-    size = max(process.world_size or 0 for process in (*dumped, *logged.values()))
-    ranks = {rank: replace(process, ring=None, world_size=size) for rank, process in logged.items()} | {
-        p.rank: replace(logged.get(p.rank or 0, p), ring=p.ring, queued=p.queued, world_size=size) for p in dumped
-    }
-    absent = set(range(size)) - {process.rank for process in dumped}
-    timeouts = [c.timeout_s for p in dumped if p.queued and p.ring for c in p.ring.channels if c.timeout_s]
-    return replace(
-        capture,
-        trigger="fault" if capture.trigger == "fault" else "timeout",
-        stalled_s=capture.stalled_s or min(timeouts, default=0.0),
-        processes=(*ranks.values(), *(process for process in capture.processes if process.rank is None)),
-        notes=(*capture.notes, *([f"there is no dump of {name_ranks(absent)}"] if absent else [])),
-        file_context=replace(capture.file_context or FileContext(), dumps=True, whole=True),
-    )
+def _open(path: Path) -> BinaryIO:
+    if path == STANDARD_INPUT:
+        return open(sys.stdin.fileno(), "rb", closefd=False)
+    return path.open("rb")

@@ -1,0 +1,120 @@
+"""Gives a file's content, however it was compressed and encoded.
+
+xopen unpacks, and charset-normalizer finds the encoding. They are imported when a file is read, because the agent
+imports this part too and reads none.
+"""
+
+import codecs
+import functools
+import io
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import BinaryIO
+
+from flightrec.readers.limits import LARGEST_DUMP_BYTES, Unreadable
+
+_CHUNK_BYTES = 1 << 20
+_BUFFER_BYTES = 64 << 10
+_SAMPLE_BYTES = 8 << 10
+_READ_BYTES = 4 << 10  # A read that meets damage in a compressed file is lost whole, so each is small.
+
+# One stray byte would make a UTF-8 log look like some code page, and garble all its other characters.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+# On charset-normalizer's scale of noise. Its default takes a log with colour codes for a binary file.
+_NOISE_OF_A_BINARY = 2.0
+
+
+class Content:
+    """The content of an open file. It is streamed, so it can be gone through only once."""
+
+    def __init__(self, file: BinaryIO, on_read: Callable[[int], None] | None = None) -> None:
+        self.damage = ""  # Set when the reading reaches a damaged part.
+        counted = io.BufferedReader(_CountingReader(file, on_read), _BUFFER_BYTES)
+        self._later_chunks = self._unpack(counted)
+        self.first_chunk = next(self._later_chunks)
+
+    @property
+    def sample(self) -> bytes:
+        """Returns the start of the text as UTF-8. It is enough to tell a format by."""
+        return b"".join(self._as_utf8([self.first_chunk[:_SAMPLE_BYTES]]))
+
+    def looks_binary(self) -> bool:
+        import charset_normalizer
+
+        return charset_normalizer.is_binary(self.first_chunk[:_SAMPLE_BYTES], threshold=_NOISE_OF_A_BINARY)
+
+    def byte_chunks(self) -> Iterator[bytes]:
+        return itertools.chain([self.first_chunk], self._later_chunks)
+
+    def text_chunks(self) -> Iterator[bytes]:
+        """Returns the text as UTF-8, which may have invalid bytes in it."""
+        return self._as_utf8(self.byte_chunks())
+
+    def first_text_chunk(self) -> bytes:
+        return b"".join(self._as_utf8([self.first_chunk]))
+
+    @functools.cached_property
+    def _encoding(self) -> str | None:
+        import charset_normalizer
+
+        sample = self.first_chunk[:_SAMPLE_BYTES]
+        match = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
+        if match is None:
+            return None
+        # Python has a codec of its own for UTF-8 with a mark.
+        return "utf_8_sig" if match.encoding == "utf_8" and match.bom else match.encoding
+
+    def _as_utf8(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        if self._encoding is None or self._encoding == "utf_8":
+            return iter(chunks)
+        return (text.encode(errors="replace") for text in codecs.iterdecode(chunks, self._encoding, "replace"))
+
+    def _unpack(self, file: BinaryIO) -> Iterator[bytes]:
+        """Yields at least one chunk. All but the last are full."""
+        from xopen import xopen
+
+        chunk = bytearray()
+        try:
+            # With no threads, because the reader of dumps forks.
+            with xopen(file, "rb", threads=0) as unpacked:
+                for piece in iter(functools.partial(unpacked.read, _READ_BYTES), b""):
+                    chunk += piece
+                    if len(chunk) >= _CHUNK_BYTES:
+                        yield bytes(chunk)
+                        chunk.clear()
+        except MemoryError:
+            raise
+        except Exception as error:  # Each format's library has errors of its own.
+            is_from_the_system = isinstance(error, OSError) and error.errno is not None
+            if is_from_the_system:
+                raise
+            self.damage = "is a damaged compressed file, so only its start was read"
+        yield bytes(chunk)
+
+
+def join_chunks(chunks: Iterable[bytes]) -> bytes:
+    """Returns a whole dump or report. It stops as soon as that is past the limit."""
+    whole = bytearray()
+    for chunk in chunks:
+        whole += chunk
+        if len(whole) > LARGEST_DUMP_BYTES:
+            raise Unreadable(f"is larger than the limit of {LARGEST_DUMP_BYTES >> 20} MB")
+    return bytes(whole)
+
+
+class _CountingReader(io.RawIOBase):
+    """Reports how much of a file has been read. It has no name, so xopen goes by the content alone."""
+
+    def __init__(self, file: BinaryIO, on_read: Callable[[int], None] | None) -> None:
+        self._file = file
+        self._on_read = on_read
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: bytearray | memoryview) -> int:  # type: ignore[override]
+        data = self._file.read(len(buffer))
+        buffer[: len(data)] = data
+        if self._on_read is not None:
+            self._on_read(len(data))
+        return len(data)
