@@ -1,4 +1,4 @@
-"""How fast, and in how much memory, `flightrec analyze` reads a 1 GB log that ends in a hang."""
+"""Measures how fast, and in how much memory, `flightrec analyze` reads a 1 GB log that ends in a hang."""
 
 import json
 import os
@@ -8,32 +8,68 @@ import tempfile
 import time
 from pathlib import Path
 
-SIZE = 1 << 30
-TIMEOUT = (
-    "[rank{0}]:[E301 10:14:00.1 ProcessGroupNCCL.cpp:9] [Rank {0}] Watchdog caught collective operation timeout:"
-    " WorkNCCL(SeqNum=7, OpType=ALLGATHER, NumelIn=1, NumelOut=8, Timeout(ms)=600000) ran for 600001 milliseconds\n"
-)
-CAUGHT = 'Traceback (most recent call last):\n  File "/job/data.py", line 9, in fetch\n    get()\nOSError: will retry\n'
+LOG_BYTES = 1 << 30
+STEPS_PER_BLOCK = 4000
+RUNS = 3
+RANKS = 8
+CULPRIT = 5
+CAUGHT_ERROR = """
+Traceback (most recent call last):
+  File "/job/data.py", line 9, in fetch
+    get()
+OSError: will retry
+"""
 
 
-def ordinary_lines(step):
-    yield f"[rank{step % 8}]:2026-03-01 10:00:00 INFO step {step} loss {1 / (step + 1):.4f} grad_norm 0.93 lr 3e-4\n"
-    yield f"gpu7:4242:4301 [{step % 8}] NCCL INFO AllReduce: opCount {step:x} count 1048576 datatype 7\n"
-    yield f"\r {step % 100}%|#####     | {step}/9999999 [26:57<41:32,  1.37s/it, loss=2.114]"
+def lines_of_step(step):
+    """Returns what a job prints for one step: its own line, one of NCCL's, and a progress bar."""
+    rank = step % RANKS
+    return (
+        f"[rank{rank}]:2026-03-01 10:00:00 INFO step {step} loss {1 / (step + 1):.4f} grad_norm 0.93 lr 3e-4\n"
+        f"gpu7:4242:4301 [{rank}] NCCL INFO AllReduce: opCount {step:x} count 1048576 datatype 7\n"
+        f"\r {step % 100}%|#####     | {step}/9999999 [26:57<41:32,  1.37s/it, loss=2.114]"
+    )
 
 
-with tempfile.TemporaryDirectory() as folder:
-    log = Path(folder, "job.log")
-    megabyte = ("".join(line for step in range(4000) for line in ordinary_lines(step)) + "\n" + CAUGHT).encode()
-    with log.open("wb") as file:
-        file.writelines([megabyte] * (SIZE // len(megabyte) + 1))
-        file.write("".join(map(TIMEOUT.format, (0, 1, 2, 3, 4, 6, 7))).encode())
-    for _ in range(3):
-        started = time.monotonic()
-        process = subprocess.Popen(
-            [sys.executable, "-m", "flightrec", "analyze", "--json", log], stdout=subprocess.PIPE
-        )
-        verdict, (_, _, usage) = json.load(process.stdout), os.wait4(process.pid, 0)
-        speed = log.stat().st_size / (time.monotonic() - started) / 1e6
-        assert [culprit["rank"] for culprit in verdict["culprits"]] == [5]
-        print(f"a 1 GB log: {speed:.0f} MB/s, {usage.ru_maxrss / 1024:.0f} MB of memory")
+def timeout_line(rank):
+    return (
+        f"[rank{rank}]:[E301 10:14:00.1 ProcessGroupNCCL.cpp:9] [Rank {rank}] Watchdog caught collective operation"
+        " timeout: WorkNCCL(SeqNum=7, OpType=ALLGATHER, NumelIn=1, NumelOut=8, Timeout(ms)=600000)"
+        " ran for 600001 milliseconds\n"
+    )
+
+
+def write_log(path):
+    """Writes about a megabyte of steps and one caught error, over and over, and then the hang."""
+    steps = "".join(map(lines_of_step, range(STEPS_PER_BLOCK)))
+    block = (steps + CAUGHT_ERROR).encode()
+    with path.open("wb") as file:
+        while file.tell() <= LOG_BYTES:
+            file.write(block)
+        for rank in range(RANKS):
+            if rank != CULPRIT:
+                file.write(timeout_line(rank).encode())
+
+
+def measure(log):
+    started = time.monotonic()
+    process = subprocess.Popen([sys.executable, "-m", "flightrec", "analyze", "--json", log], stdout=subprocess.PIPE)
+    verdict = json.load(process.stdout)
+    _, _, usage = os.wait4(process.pid, 0)
+    seconds = time.monotonic() - started
+
+    assert [culprit["rank"] for culprit in verdict["culprits"]] == [CULPRIT]
+    megabytes_per_s = log.stat().st_size / seconds / 1e6
+    print(f"a 1 GB log: {megabytes_per_s:.0f} MB/s, {usage.ru_maxrss / 1024:.0f} MB of memory")
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        log = Path(folder, "job.log")
+        write_log(log)
+        for _ in range(RUNS):
+            measure(log)
+
+
+if __name__ == "__main__":
+    main()
