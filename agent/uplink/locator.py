@@ -26,6 +26,10 @@ _WAIT_FOR_THREAD_S = 2.0
 _SECRET_BYTES = 32
 _LOOPBACK = "127.0.0.1"
 
+# In the rendezvous folder.
+_BEAT_FILE = "beat"
+_KNOCK_FILE = "knock"
+
 
 @dataclass(frozen=True)
 class Route:
@@ -140,7 +144,7 @@ class CollectorLocator:
         # A node has only one folder open for a job, so a claim from this place was made by an earlier launch.
         if claim is not None and claim.place == self._runtime.place:
             return True
-        sign_of_life = (number, self._rendezvous.get("beat"))
+        sign_of_life = (number, self._rendezvous.get(_BEAT_FILE))
         if sign_of_life != self._sign_of_life:
             self._sign_of_life = sign_of_life
             self._sign_of_life_at = time.monotonic()
@@ -160,9 +164,9 @@ class CollectorLocator:
 
     def _ask_collector_to_listen(self) -> None:
         """Asks for a TCP port, which a collector opens only once another node needs it."""
-        if "knock" not in self._rendezvous.names():
+        if _KNOCK_FILE not in self._rendezvous.names():
             self._rendezvous.open()
-            self._rendezvous.put("knock", b"")
+            self._rendezvous.put(_KNOCK_FILE, b"")
 
     def _follow_claim(self, claim: CollectorClaim) -> None:
         secret = claim.secret or self._users_secret
