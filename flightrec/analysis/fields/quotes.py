@@ -42,5 +42,6 @@ def _without_repeats(quotes: list[Quote]) -> tuple[Quote, ...]:
     by_line: dict[tuple[str, int], Quote] = {}
     for quote in quotes:
         line = (quote.file, quote.line)
-        by_line[line] = by_line.pop(line, quote)
+        first = by_line.pop(line, quote)
+        by_line[line] = first
     return tuple(by_line.values())

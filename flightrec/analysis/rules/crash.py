@@ -35,15 +35,16 @@ def _failures_that_count(job: JobView) -> list[Failure]:
     serious = [failure for failure in job.failures if not _is_harmless(failure)]
     failures = [failure for failure in serious if not _was_killed_later(failure, first=serious[0])]
     if job.is_from_files:
-        return _in_likeliest_order([failure for failure in failures if not failure.fault.late])
+        in_time = [failure for failure in failures if not failure.fault.late]
+        return _in_likeliest_order(in_time)
     return failures
 
 
 def _is_harmless(failure: Failure) -> bool:
-    fault = failure.fault
+    if failure.is_minor_fault_of_child:
+        return True
     # A scheduler that ends a job picks no culprit by the order in which it does so.
-    is_ended_by_scheduler = failure.was_told_to_end and not fault.by_launcher
-    return fault.minor and (fault.child or is_ended_by_scheduler)
+    return failure.fault.minor and _was_ended_from_outside(failure)
 
 
 def _was_killed_later(failure: Failure, first: Failure) -> bool:
@@ -65,7 +66,8 @@ def _in_likeliest_order(failures: list[Failure]) -> list[Failure]:
 
     first = failures[0]
     if first.is_timeout and own_errors[0].fault.id.host != first.fault.id.host:
-        return own_errors + [failure for failure in failures if not failure.is_own]
+        reactions = [failure for failure in failures if not failure.is_own]
+        return own_errors + reactions
     return failures
 
 
@@ -82,12 +84,20 @@ def _own_failures(failures: list[Failure]) -> list[Failure]:
 
     # A child that its rank has outlived is not why another rank failed.
     failed_ranks = {failure.fault.rank for failure in own if not failure.fault.child}
-    own = [failure for failure in own if failure.fault.rank in failed_ranks] or own
+    of_failed_ranks = [failure for failure in own if failure.fault.rank in failed_ranks]
+    if of_failed_ranks:
+        own = of_failed_ranks
 
-    # A waiter that catches the backend's error, and exits, leaves nothing to show that it is a peer failure.
-    own = [failure for failure in own if not (failure.fault.status and failure.was_ahead)] or own
+    surely_own = [failure for failure in own if not _may_have_lost_a_peer(failure)]
+    if surely_own:
+        own = surely_own
 
     return _with_exit_before_abort(own)
+
+
+def _may_have_lost_a_peer(failure: Failure) -> bool:
+    """A waiter that catches the backend's error, and exits, leaves nothing to show that it is a peer failure."""
+    return failure.was_ahead and bool(failure.fault.status)
 
 
 def _with_exit_before_abort(own: list[Failure]) -> list[Failure]:
@@ -101,10 +111,12 @@ def _with_exit_before_abort(own: list[Failure]) -> list[Failure]:
     if abort.how != "signal" or abort.signal != "SIGABRT":
         return own
 
-    exits = [failure for failure in own if failure.is_bare_exit and failure.fault.at_s - abort.at_s < _NOTICE_LAG_S]
-    if not exits or exits[0].fault.late:
-        return own
-    return [exits[0], *(failure for failure in own if failure is not exits[0])]
+    for failure in own:
+        is_at_the_same_time = failure.fault.at_s - abort.at_s < _NOTICE_LAG_S
+        if failure.is_bare_exit and is_at_the_same_time and not failure.fault.late:
+            others = [other for other in own if other is not failure]
+            return [failure, *others]
+    return own
 
 
 def _waited_for_ended_rank(failure: Failure, first: Failure) -> bool:
@@ -114,8 +126,7 @@ def _waited_for_ended_rank(failure: Failure, first: Failure) -> bool:
 
 def _ended_alone(failures: list[Failure]) -> list[Failure]:
     """Returns the one rank that was told to end while the rest were not, if there is one."""
-    ended = [failure for failure in failures if failure.was_told_to_end]
-    from_outside = [failure for failure in ended if not failure.fault.by_launcher]
+    from_outside = list(filter(_was_ended_from_outside, failures))
     if len(from_outside) == 1 and len(failures) > 1:
         return from_outside
     if from_outside:
@@ -126,12 +137,18 @@ def _ended_alone(failures: list[Failure]) -> list[Failure]:
     if not others:
         return []
     deadline_s = others[0].fault.at_s + _NOTICE_LAG_S
-    early = [failure for failure in ended if failure.fault.at_s < deadline_s]
-    return early[:1]
+    for failure in failures:
+        if failure.was_told_to_end and failure.fault.at_s < deadline_s:
+            return [failure]
+    return []
+
+
+def _was_ended_from_outside(failure: Failure) -> bool:
+    return failure.was_told_to_end and not failure.fault.by_launcher
 
 
 def _find_order_to_end(job: JobView, failures: list[Failure]) -> Finding | None:
-    from_outside = [failure for failure in failures if failure.was_told_to_end and not failure.fault.by_launcher]
+    from_outside = list(filter(_was_ended_from_outside, failures))
     if not from_outside:
         return None
     if len(from_outside) == 1 and job.size > 1:

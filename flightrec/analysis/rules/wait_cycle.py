@@ -80,16 +80,20 @@ def _choose_culprits(job: JobView, cycle: set[int]) -> set[int]:
             return elsewhere
 
     # The odd one out may be among what is missing.
-    if any(wait.unseen for wait in waits) or not all(job.ranks[number].calls for number in cycle):
+    has_every_ring = not any(wait.unseen for wait in waits)
+    has_every_history = all(job.ranks[number].calls for number in cycle)
+    if not has_every_ring or not has_every_history:
         return set()
 
     broke_habit = {number for number in cycle if broken_habit(job.ranks[number])}
-    if 0 < 2 * len(broke_habit) < len(cycle):
+    are_a_minority = 2 * len(broke_habit) < len(cycle)
+    if broke_habit and are_a_minority:
         return broke_habit
 
-    majority = _largest_set_that_waits_alike(job, cycle)
-    if len(cycle) / 2 < len(majority) < len(cycle):
-        return cycle - majority
+    largest = _largest_set_that_waits_alike(job, cycle)
+    is_a_majority = 2 * len(largest) > len(cycle)
+    if is_a_majority and largest != cycle:
+        return cycle - largest
     return cycle
 
 

@@ -39,7 +39,9 @@ def members_behind(job: JobView) -> list[Membership]:
     ahead = set()
     for communicator in uneven:
         least = min(launch_counts(communicator))
-        ahead |= {(member.host, member.pid) for member in communicator.members if (member.count or 0) > least}
+        for member in communicator.members:
+            if member.count is not None and member.count > least:
+                ahead.add((member.host, member.pid))
 
     behind = []
     for communicator in uneven:
@@ -51,25 +53,42 @@ def members_behind(job: JobView) -> list[Membership]:
 
 def job_rank_of(job: JobView, membership: Membership) -> int | None:
     """Returns the member's rank in the job, if that can be told."""
-    listed = memberships(job)
-    processes = {(each.member.host, each.member.pid) for each in listed if each.member.pid}
+    number = _rank_by_pid(job, membership.member.pid)
+    if number is not None:
+        return number
+    return _rank_by_whole_communicators(job, membership)
 
-    # RAS and the agent may name a host differently, so a pid serves only if it is unique on both sides.
-    pid = membership.member.pid
-    ranks_with_pid = [number for number, rank in job.ranks.items() if rank.process.id.pid == pid]
-    listed_with_pid = [host for host, listed_pid in processes if listed_pid == pid]
-    if len(ranks_with_pid) == 1 and len(listed_with_pid) == 1:
-        return ranks_with_pid[0]
 
-    # A communicator has its own numbers. They are the job's only in one that every process is in.
-    job_size = max(job.size, len(processes))
+def _rank_by_pid(job: JobView, pid: int) -> int | None:
+    """RAS and the agent may name a host differently, so a pid serves only if it is unique on both sides."""
+    ranks = [number for number, rank in job.ranks.items() if rank.process.id.pid == pid]
+    hosts = [host for host, listed_pid in _listed_processes(job) if listed_pid == pid]
+    if len(ranks) == 1 and len(hosts) == 1:
+        return ranks[0]
+    return None
+
+
+def _rank_by_whole_communicators(job: JobView, membership: Membership) -> int | None:
+    """A communicator has its own numbers. They are the job's only in one that every process is in."""
+    job_size = max(job.size, len(_listed_processes(job)))
     for communicator in job.capture.communicators:
         job_size = max(job_size, communicator.size, communicator.of_all)
-    same_process = [membership, *(each for each in listed if _is_same_process(each.member, membership.member))]
-    numbers = {each.member.rank for each in same_process if each.communicator.size == job_size}
+
+    of_this_process = [membership]
+    for each in memberships(job):
+        if _is_same_process(each.member, membership.member):
+            of_this_process.append(each)
+
+    numbers = {each.member.rank for each in of_this_process if each.communicator.size == job_size}
     if len(numbers) != 1:
         return None
     return numbers.pop()
+
+
+def _listed_processes(job: JobView) -> set[tuple[str, int]]:
+    """Returns the host and the pid of each member whose pid RAS gives."""
+    members = [each.member for each in memberships(job)]
+    return {(member.host, member.pid) for member in members if member.pid}
 
 
 def _is_same_process(one: Member, other: Member) -> bool:

@@ -35,7 +35,9 @@ def find_roots(job: JobView) -> Roots:
     roots = [rank for rank in awaited if not wait_of(job, rank).is_for_peers]
 
     # A rank in the store most likely waits for a key from one of the other roots.
-    roots = [rank for rank in roots if not is_in_store(rank)] or roots
+    outside_the_store = [rank for rank in roots if not is_in_store(rank)]
+    if outside_the_store:
+        roots = outside_the_store
 
     lock_waiters = _find_lock_waiters(job, roots)
     return Roots(_with_lock_holders(job, roots, lock_waiters), awaited_in, lock_waiters)
@@ -68,7 +70,11 @@ def _find_awaited(job: JobView) -> dict[int, Wait]:
 
 def _find_lock_waiters(job: JobView, roots: list[Rank]) -> dict[int, list[Rank]]:
     """Returns the roots that wait for a file lock that another rank holds, by the number of that rank."""
-    lock_pids = {rank: rank.thread.lock_pid for rank in roots if rank.thread and rank.thread.lock_pid}
+    lock_pids = {}
+    for rank in roots:
+        thread = rank.thread
+        if thread is not None and thread.lock_pid:
+            lock_pids[rank] = thread.lock_pid
     if not lock_pids:
         return {}
 

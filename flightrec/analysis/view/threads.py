@@ -55,7 +55,9 @@ class Threads:
         """Returns the user's line that a thread is on, from the first sample that shows one."""
         for sample in self._process.stacks:
             for thread in sample.threads:
-                site = site_of(thread.frames) if thread.tid == tid else None
+                if thread.tid != tid:
+                    continue
+                site = site_of(thread.frames)
                 if site is not None:
                     return site
         return None

@@ -7,11 +7,15 @@ import pytest
 from catalogue import FAULTS
 from harness import EXAMPLES, culprits, line_of, python, torchrun
 
-# torchrun's part, without importing torch five times.
+# This does torchrun's part, without importing torch five times.
 LAUNCHER = """
-    import os, runpy, socket, sys, torch, torch.distributed as dist, torch._dynamo
+    import os, runpy, socket, sys
+    import torch, torch._dynamo, torch.distributed
+
     with socket.create_server(("127.0.0.1", 0)) as server:
-        os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(server.getsockname()[1]), WORLD_SIZE="4")
+        address, port = server.getsockname()
+    os.environ.update(MASTER_ADDR=address, MASTER_PORT=str(port), WORLD_SIZE="4")
+
     del sys.argv[0]
     sys.path.insert(0, os.path.dirname(sys.argv[0]))
     for rank in range(4):
@@ -19,24 +23,55 @@ LAUNCHER = """
             os.environ["RANK"] = str(rank)
             runpy.run_path(sys.argv[0], run_name="__main__")
             sys.exit()
-    sys.exit(any([os.wait()[1] for _ in range(4)]))
+
+    has_failed = False
+    for rank in range(4):
+        pid, status = os.wait()
+        if status != 0:
+            has_failed = True
+    sys.exit(has_failed)
 """
+
 # These have tests of their own, under torchrun.
-ELSEWHERE = {"http_reply", "gil_held", "stopped_rank", "ddp_backward", "two_laggards", "worker_abort", "native_race"}
-ELSEWHERE |= {"transport_fault", "hidden_exception", "killed_rank", "uncaught_exception"}
+TESTED_ELSEWHERE = {
+    "http_reply",
+    "gil_held",
+    "stopped_rank",
+    "ddp_backward",
+    "two_laggards",
+    "worker_abort",
+    "native_race",
+    "transport_fault",
+    "hidden_exception",
+    "killed_rank",
+    "uncaught_exception",
+}
+FAULTS_TO_TEST = [fault for fault in FAULTS if fault.name not in TESTED_ELSEWHERE]
 
 
 def example(lab, name, *arguments):
-    if name == "missed_init":  # Only a launcher's variables can name a rank that never joins.
-        return torchrun(EXAMPLES / f"{name}.py", *arguments)
-    return [sys.executable, str(lab.write("launch.py", LAUNCHER)), str(EXAMPLES / f"{name}.py"), *arguments]
+    """Returns the command that runs an example on four ranks."""
+    script = EXAMPLES / f"{name}.py"
+    if name == "missed_init":
+        # Only a launcher's variables can name a rank that never joins.
+        return torchrun(script, *arguments)
+    launcher = lab.write("launch.py", LAUNCHER)
+    return [sys.executable, str(launcher), str(script), *arguments]
+
+
+def rank_to_inject(fault):
+    """Returns a rank that is the same in every run, and differs from one fault to the next."""
+    return fault.ranks[len(fault.name) % len(fault.ranks)]
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("fault", [fault for fault in FAULTS if fault.name not in ELSEWHERE], ids=lambda f: f.name)
+@pytest.mark.parametrize("fault", FAULTS_TO_TEST, ids=lambda fault: fault.name)
 def test_the_culprit_and_the_cause_are_right(lab, fault):
-    rank, script = fault.ranks[len(fault.name) % len(fault.ranks)], EXAMPLES / f"{fault.name}.py"
-    job = lab.run(example(lab, fault.name, "--ranks", str(rank)), "--timeout", "2")
+    rank = rank_to_inject(fault)
+    script = EXAMPLES / f"{fault.name}.py"
+    command = example(lab, fault.name, "--ranks", str(rank))
+
+    job = lab.run(command, "--timeout", "2")
     job.prints("fault at step")
     verdict = job.verdict()
 
@@ -51,9 +86,12 @@ def test_the_culprit_and_the_cause_are_right(lab, fault):
 @pytest.mark.long
 @pytest.mark.parametrize("habit", ["computing", "finishing-alone", "standing-irecv"])
 def test_these_are_never_a_hang(lab, habit):
-    job = lab.run(example(lab, "healthy", "--habit", habit, "--pause", "5"), "--timeout", "2", "--on-hang", "kill")
+    command = example(lab, "healthy", "--habit", habit, "--pause", "5")
 
-    assert (job.wait(), job.incidents()) == (0, [])
+    job = lab.run(command, "--timeout", "2", "--on-hang", "kill")
+
+    assert job.wait() == 0
+    assert job.incidents() == []
 
 
 @pytest.mark.long
@@ -68,7 +106,9 @@ def test_under_auto_a_rank_that_works_gets_a_notice_and_no_verdict(lab):
     job.prints("notice: Rank 0 is still working")
     job.release()
 
-    assert (job.wait(), list(job.out.glob("*/*")), job.stderr.count("notice")) == (0, [], 1)
+    assert job.wait() == 0
+    assert list(job.out.glob("*/*")) == []
+    assert job.stderr.count("notice") == 1
 
 
 @pytest.mark.long
@@ -76,7 +116,8 @@ def test_under_auto_a_job_is_captured_before_its_backend_gives_up(lab):
     body = """
         import datetime
         group = dist.new_group(timeout=datetime.timedelta(seconds=15))
-        time.sleep(1000 * rank)
+        if rank == 1:
+            time.sleep(1000)
         dist.barrier(group)
     """
     job = lab.run(lab.ranks(2, body))
@@ -88,7 +129,8 @@ def test_under_auto_a_job_is_captured_before_its_backend_gives_up(lab):
 def test_collect_on_a_healthy_job_names_its_straggler(lab):
     body = """
         for step in range(10**9):
-            time.sleep(0.1 * (rank == 2))
+            if rank == 2:
+                time.sleep(0.1)
             dist.barrier()
             if step == 20:
                 say("warm")
@@ -97,7 +139,9 @@ def test_collect_on_a_healthy_job_names_its_straggler(lab):
     job.prints("warm")
     verdict = lab.collect()
 
-    assert (verdict["kind"], verdict["culprits"], [s["rank"] for s in verdict["stragglers"]]) == ("healthy", [], [2])
+    assert verdict["kind"] == "healthy"
+    assert verdict["culprits"] == []
+    assert [straggler["rank"] for straggler in verdict["stragglers"]] == [2]
     assert "Rank 2 is a straggler" in verdict["summary"]
 
 
@@ -124,27 +168,35 @@ def test_ranks_that_wait_for_another_ranks_lock_are_not_blamed(lab, holders_move
 
 def test_a_rank_that_goes_on_after_the_others_have_finished_is_the_odd_one(lab):
     body = """
-        for step in range(5 + (rank == 1)):
+        steps = 6 if rank == 1 else 5
+        for step in range(steps):
             dist.all_reduce(torch.ones(1))
     """
     verdict = lab.run(lab.ranks(3, body), "--timeout", "2").verdict()
 
-    assert (verdict["cause"], list(culprits(verdict))) == ("diverged", [1])
+    assert verdict["cause"] == "diverged"
+    assert list(culprits(verdict)) == [1]
 
 
 @pytest.mark.long
 def test_when_all_have_entered_and_none_completes_nobody_is_blamed(lab):
     verdict = lab.run(example(lab, "stalled_transport"), "--timeout", "2").verdict()
 
-    assert (verdict["cause"], verdict["culprits"]) == ("stuck-in-collective", [])
+    assert verdict["cause"] == "stuck-in-collective"
+    assert verdict["culprits"] == []
 
 
 @pytest.mark.long
 def test_a_world_size_larger_than_the_job_blames_nobody(lab):
-    code = "import torch.distributed as d, os; d.init_process_group('gloo', f'file://{os.getcwd()}/s', None, 2, 0)"
+    code = """
+        import os
+        import torch.distributed as dist
+        dist.init_process_group("gloo", f"file://{os.getcwd()}/store", world_size=2, rank=0)
+    """
     verdict = lab.run(python(code), "--timeout", "2").verdict()
 
-    assert (verdict["cause"], verdict["culprits"]) == ("wrong-world-size", [])
+    assert verdict["cause"] == "wrong-world-size"
+    assert verdict["culprits"] == []
 
 
 def test_one_process_with_no_collectives_has_its_mutex_cycle_named(lab):
@@ -152,8 +204,10 @@ def test_one_process_with_no_collectives_has_its_mutex_cycle_named(lab):
         "train.py",
         """
         import ctypes, threading
-        libc, both = ctypes.CDLL(None), threading.Barrier(2)
-        a, b = ctypes.create_string_buffer(64), ctypes.create_string_buffer(64)
+        libc = ctypes.CDLL(None)
+        both = threading.Barrier(2)
+        a = ctypes.create_string_buffer(64)
+        b = ctypes.create_string_buffer(64)
         def work(first, second):
             libc.pthread_mutex_lock(first)
             both.wait()
@@ -165,12 +219,20 @@ def test_one_process_with_no_collectives_has_its_mutex_cycle_named(lab):
     job = lab.run([sys.executable, str(script)], "--timeout", "2", "--on-hang", "kill")
 
     assert job.wait() == 124
-    assert (job.verdict()["cause"], culprits(job.verdict())) == ("mutex-deadlock", {0: lab.line("lock(second)")})
-    assert (job.incidents()[0] / "report.txt").read_text().count("lock(second)") >= 3
+    assert job.verdict()["cause"] == "mutex-deadlock"
+    assert culprits(job.verdict()) == {0: lab.line("lock(second)")}
+    report = (job.incidents()[0] / "report.txt").read_text()
+    assert report.count("lock(second)") >= 3
 
 
 def test_one_process_that_works_is_no_hang(lab):
-    code = "import time\nuntil = time.monotonic() + 5\nwhile time.monotonic() < until: pass"
+    code = """
+        import time
+        until = time.monotonic() + 5
+        while time.monotonic() < until:
+            pass
+    """
     job = lab.run(python(code), "--timeout", "1", "--on-hang", "kill")
 
-    assert (job.wait(), job.incidents()) == (0, [])
+    assert job.wait() == 0
+    assert job.incidents() == []
