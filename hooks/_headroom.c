@@ -4,6 +4,9 @@
  * object raises the limit for the length of the call. Anywhere else the limit is left alone, because
  * every thread shares it.
  *
+ * The functions that stay on the stack during the call have "headroom" in their names. By that the
+ * agent tells them from the crash handler, which is in the same module.
+ *
  * Everything here needs the GIL, and nothing is signal-safe.
  */
 #define Py_LIMITED_API 0x030A0000
@@ -95,7 +98,8 @@ static bool fill_keywords(PyObject *keywords, PyObject *const *values, PyObject 
 }
 
 /* Passes on a vectorcall's arguments. The stable interface of Python 3.10 has no function for that. */
-static PyObject *call_with_arguments(PyObject *function, PyObject *const *values, Py_ssize_t count, PyObject *names) {
+static PyObject *forward_under_headroom(PyObject *function, PyObject *const *values, Py_ssize_t count,
+                                        PyObject *names) {
     PyObject *positional = PyTuple_New(count);
     PyObject *keywords = PyDict_New();
     PyObject *result = NULL;
@@ -110,7 +114,8 @@ static PyObject *call_with_arguments(PyObject *function, PyObject *const *values
     return result;
 }
 
-static PyObject *call_with_headroom(PyObject *self, PyObject *const *values, size_t count_and_flag, PyObject *names) {
+/* This is not static, so that it has a name in a stack even if the module has been stripped. */
+PyObject *call_with_headroom(PyObject *self, PyObject *const *values, size_t count_and_flag, PyObject *names) {
     enum room room = measure_room();
     if (room == INTERRUPTED) {
         return NULL;
@@ -120,7 +125,7 @@ static PyObject *call_with_headroom(PyObject *self, PyObject *const *values, siz
     }
     PyObject *function = ((struct wrapper *)self)->function;
     Py_ssize_t count = (Py_ssize_t)(count_and_flag & ARGUMENT_COUNT_MASK);
-    PyObject *result = call_with_arguments(function, values, count, names);
+    PyObject *result = forward_under_headroom(function, values, count, names);
     if (room == SHORT_OF_ROOM) {
         restore_limit();
     }
@@ -128,7 +133,7 @@ static PyObject *call_with_headroom(PyObject *self, PyObject *const *values, siz
 }
 
 /* Python wants this slot too, and uses it only for an explicit `__call__`. */
-static PyObject *call_plainly(PyObject *self, PyObject *positional, PyObject *keywords) {
+static PyObject *call_without_headroom(PyObject *self, PyObject *positional, PyObject *keywords) {
     return PyObject_Call(((struct wrapper *)self)->function, positional, keywords);
 }
 
@@ -138,7 +143,7 @@ static PyMemberDef MEMBERS[] = {
 };
 
 static PyType_Slot SLOTS[] = {
-    {Py_tp_call, call_plainly},
+    {Py_tp_call, call_without_headroom},
     {Py_tp_members, MEMBERS},
     {0, NULL},
 };

@@ -15,6 +15,7 @@ from flightrec.hooks import STACKS_THREAD_NAME, THREAD_NAME
 
 _HOOKS_FOLDER = str(Path(hooks.__file__).parent) + os.sep
 _CRASH_HANDLER = re.compile(r"(?:^|/)hooks/(?:_crash\.abi3\.so|_crash\.c|_stacks\.c)$")
+_TAP_WRAPPER = re.compile(r"(?:^|/)hooks/(?:_crash\.abi3\.so|_headroom\.c)$")
 _SIGNAL_TRAMPOLINES = ("__restore_rt", "__kernel_rt_sigreturn", "<signal handler called>")
 _LONGEST_LINE = 200
 
@@ -35,6 +36,8 @@ class Sources:
 
     def frames(self, frames: Sequence[Frame], process: ProcessId) -> tuple[Frame, ...]:
         """Returns the frames with source lines, and without flightrec's own."""
+        # The wrapper goes first. It shares a module with the crash handler, but what it has called is the job's.
+        frames = [frame for frame in frames if not _is_tap_wrapper(frame)]
         frames = _without_crash_handler(frames)
         return tuple(self._with_source(frame, process) for frame in frames if not is_in_hooks(frame))
 
@@ -71,6 +74,13 @@ def _is_our_thread(thread: ThreadStack) -> bool:
         return True
     # py-spy gives Python's names for threads, and Python has none for the hooks' thread.
     return bool(thread.frames) and all(is_in_hooks(frame) for frame in thread.frames)
+
+
+def _is_tap_wrapper(frame: Frame) -> bool:
+    """Tells whether the frame is one of hooks/_headroom.c, through which the Python kernel is called."""
+    if not frame.native or not _TAP_WRAPPER.search(frame.library or frame.file):
+        return False
+    return "headroom" in frame.function or frame.file.endswith("_headroom.c")
 
 
 def _without_crash_handler(frames: Sequence[Frame]) -> Sequence[Frame]:
