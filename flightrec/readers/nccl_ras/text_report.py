@@ -62,6 +62,8 @@ def count_gpus(text: str) -> int | None:
 
 
 def read_polls(text: str) -> list[tuple[Communicator, ...]]:
+    # The pattern knows the start of a line only by a newline, and a file may have carriage returns alone.
+    text = "\n".join(text.splitlines())
     _, *polls = _NEW_POLL.split(text)
     return [_read_poll(poll) for poll in polls or [text]]
 

@@ -18,6 +18,7 @@ CASES = {
     "dead, in 2.28.7's JSON": ("OK\n" + WITHOUT_A_COMMA, "crash", [3]),
     "text, once": (ras_text(RAS_BEHIND), "unknown", []),
     "text, frozen": (ras_text(RAS_BEHIND) * 2, "hang", [2]),
+    "text, frozen, with carriage returns": (ras_text(RAS_BEHIND).replace("\n", "\r") * 2, "hang", [2]),
     "text, a few ahead": (ras_text(RAS_AHEAD) * 2, "hang", []),
     "text, stopped": (ras_text(RAS_STOPPED), "hang", [1]),
     "text, a smaller communicator": (ras_text(RAS_STOPPED, size=2), "hang", [None]),
