@@ -1,21 +1,20 @@
 """Makes a capture from the facts of a job's last attempt."""
 
-from collections.abc import Hashable
 from typing import Literal
 
-from msgspec.structs import replace
-
-from flightrec.evidence.records import Capture, Fault, Missing, Process, ProcessId, Quote, Stacks, ThreadStack
-from flightrec.readers.logs.deaths import DeadProcess, find_dead_processes
+from flightrec.evidence.records import Capture, Fault, Missing, ProcessId, Quote
+from flightrec.readers.logs.dead_process import DeadProcess
+from flightrec.readers.logs.deaths import find_dead_processes
 from flightrec.readers.logs.events import Absence, Death, Event, StackDump, Timeout
 from flightrec.readers.logs.facts import Facts
 from flightrec.readers.logs.file_context import describe_job, find_main_ending
 from flightrec.readers.logs.line import Line
+from flightrec.readers.logs.positions import Waits
+from flightrec.readers.logs.process_table import ProcessTable
 from flightrec.readers.logs.rank_resolver import RankResolver
-from flightrec.readers.logs.waits import Waits, find_waits
+from flightrec.readers.logs.waits import find_waits
 
 _MOST_QUOTES = 4096
-_MOST_STACK_DUMPS = 8  # For each process.
 _AFTER_EVERY_LINE = 1e9
 
 
@@ -30,7 +29,7 @@ def build_capture(facts: Facts) -> Capture:
 
     ranks = [process.rank for process in dead] + [resolver.rank_of(dump.who) for dump in dumps]
     waits.include_ranks(rank for rank in ranks if rank is not None)
-    table = _ProcessTable(resolver, waits.world_size, attempt=restarts)
+    table = ProcessTable(resolver, waits.world_size, attempt=restarts)
     table.add_waits(waits)
     for dump in dumps:
         table.add_stack_dump(dump)
@@ -50,85 +49,8 @@ def build_capture(facts: Facts) -> Capture:
     )
 
 
-class _ProcessTable:
-    """Gathers all that is known of each process under one id."""
-
-    def __init__(self, resolver: RankResolver, world_size: int, attempt: int) -> None:
-        self.processes: dict[ProcessId, Process] = {}
-        self._resolver = resolver
-        self._world_size = world_size
-        self._attempt = attempt
-        self._ids: dict[Hashable, ProcessId] = {}
-
-    def add_waits(self, waits: Waits) -> None:
-        for rank, ring in waits.rings():
-            self._update(self._id_of(rank), ring=ring)
-        for rank in waits.waiters:
-            self._update(self._id_of(rank), queued=True)
-
-    def add_stack_dump(self, dump: StackDump) -> None:
-        rank = self._resolver.rank_of(dump.who)
-        home = self._resolver.home_of(dump.who)
-        process_id = self._id_of(rank, home.host, home.pid)
-        stacks = (*self.processes[process_id].stacks, _make_stacks(dump, process_id.pid))
-        # Somebody thought the process worth a dump, so it counts as a rank even if its number is not known.
-        self._update(process_id, stacks=stacks[-_MOST_STACK_DUMPS:], distributed=rank is None)
-
-    def add_death(self, dead: DeadProcess) -> ProcessId:
-        process_id = self._id_of(dead.rank, dead.host, dead.pid)
-        if dead.death.frames:
-            thread = ThreadStack(0, frames=tuple(dead.death.frames))
-            self._update(process_id, stacks=(Stacks("its output", (thread,), native=True),))
-        causes = dead.death.exceptions[1:]
-        if causes:
-            self._update(process_id, raising=(causes,))
-        return process_id
-
-    def _id_of(self, rank: int | None, host: str = "", pid: int = 0) -> ProcessId:
-        key: Hashable
-        if rank is not None:
-            key = rank
-        elif pid:
-            key = host, pid
-        else:
-            key = object()
-        if key not in self._ids:
-            self._ids[key] = self._add_process(rank, host, pid)
-        return self._ids[key]
-
-    def _add_process(self, rank: int | None, host: str, pid: int) -> ProcessId:
-        home = self._resolver.home_of_rank(rank)
-        # A log has no start times, so a count keeps the processes apart.
-        process_id = ProcessId(self._attempt, host or home.host, pid or home.pid, started=len(self._ids))
-        self.processes[process_id] = Process(process_id, "sleeping", rank=rank, world_size=self._world_size or None)
-        return process_id
-
-    def _update(self, process_id: ProcessId, **fields: object) -> None:
-        self.processes[process_id] = replace(self.processes[process_id], **fields)
-
-
 def _has_frames(dump: StackDump) -> bool:
     return any(thread.frames for thread in dump.threads)
-
-
-def _make_stacks(dump: StackDump, pid: int) -> Stacks:
-    """Gives the main thread the process's id, as the kernel does, and a made-up id to each thread that has none."""
-    main = _find_main_thread(dump, pid)
-    threads = []
-    native = False
-    for number, thread in enumerate(dump.threads, start=1):
-        tid = pid if thread is main else thread.tid or -number
-        threads.append(replace(thread, tid=tid))
-        native = native or any(frame.native for frame in thread.frames)
-    return Stacks(dump.tool, tuple(threads), native)
-
-
-def _find_main_thread(dump: StackDump, pid: int) -> ThreadStack:
-    for thread in dump.threads:
-        if thread.name == "MainThread" or (pid and thread.tid == pid):
-            return thread
-    # py-spy lists the main thread first, and the other tools list it last.
-    return dump.threads[0] if dump.tool == "py-spy" else dump.threads[-1]
 
 
 def _make_fault(process_id: ProcessId, dead: DeadProcess, timeout_lines: list[Line]) -> Fault:

@@ -2,10 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable
-from dataclasses import dataclass
 
 from flightrec.evidence.records import CUT_OFF
+from flightrec.readers.logs.dead_process import DeadProcess, add_exit, merge_by_process, name_the_nameless
 from flightrec.readers.logs.events import Death, Ending, Event, Timeout
 from flightrec.readers.logs.facts import MOST_BUFFERED_STEPS, Facts
 from flightrec.readers.logs.line import Place
@@ -14,18 +13,6 @@ from flightrec.readers.logs.rank_resolver import RankResolver
 _GAVE_UP_WAITING = re.compile(r"Watchdog caught|DistBackendError|NCCL|gloo::")
 _WORKER_WAS_ENDED = re.compile(r"killed by signal: (?:Terminated|Interrupt|Hangup)")
 _STOP_SIGNALS = ("SIGTERM", "SIGINT", "SIGHUP")
-
-
-@dataclass
-class DeadProcess:
-    death: Death
-    rank: int | None
-    host: str
-    pid: int
-
-    @property
-    def is_nameless(self) -> bool:
-        return self.rank is None and not self.pid
 
 
 def find_dead_processes(
@@ -46,12 +33,12 @@ class _DeathFinder:
         self._endings = [event for event in events if isinstance(event, Ending)]
 
     def find(self) -> list[DeadProcess]:
-        dead = _merge_by_process([self._identify(death) for death in self._own_reports()])
+        dead = merge_by_process([self._identify(death) for death in self._own_reports()])
         telling_exits = [self._identify(death) for death in self._exits if self._is_telling(death)]
-        _name_the_nameless(dead, telling_exits)
+        name_the_nameless(dead, telling_exits)
         self._name_the_nameless_on_each_node(dead)
         for exited in sorted(telling_exits, key=lambda process: process.is_nameless):
-            _add_exit(exited, dead)
+            add_exit(exited, dead)
 
         if not self._facts.started:
             _mark_as_cut_off(dead)
@@ -131,7 +118,7 @@ class _DeathFinder:
         for process in dead:
             dead_by_place[process.death.line.who.place].append(process)
         for place, failed in failed_by_place.items():
-            _name_the_nameless(dead_by_place[place], failed)
+            name_the_nameless(dead_by_place[place], failed)
 
     def _first_error_of_a_launcher(self) -> list[DeadProcess]:
         for death in self._deaths:
@@ -161,76 +148,6 @@ def _is_abort_of_a_waiter(death: Death) -> bool:
 
 def _has_lost_a_worker(death: Death) -> bool:
     return bool(death.exceptions) and _WORKER_WAS_ENDED.search(death.exceptions[0].message) is not None
-
-
-def _merge_by_process(reports: list[DeadProcess]) -> list[DeadProcess]:
-    """Keeps each process's first report, and fills in from its later ones what that lacks."""
-    firsts: dict[Hashable, DeadProcess] = {}
-    for report in reports:
-        first = firsts.setdefault(_identity_of(report), report)
-        later = report.death
-        has_traceback = bool(later.exceptions and later.exceptions[0].frames)
-        if not first.death.certain and has_traceback:
-            first.death = later
-        elif first.death.signal and not first.death.frames:
-            first.death.frames = later.frames
-    return list(firsts.values())
-
-
-def _identity_of(process: DeadProcess) -> Hashable:
-    if process.rank is not None:
-        return process.rank
-    if process.pid:
-        return process.host, process.pid
-    return object()
-
-
-def _name_the_nameless(dead: list[DeadProcess], exits: list[DeadProcess]) -> None:
-    """Gives output with no prefix to the one process that a launcher saw end in the same way."""
-    for signal in dict.fromkeys(process.death.signal for process in dead):
-        nameless = [process for process in dead if process.is_nameless and process.death.signal == signal]
-        if len(nameless) != 1:
-            continue
-        ranks_that_spoke = {process.rank for process in dead if process.rank is not None}
-        alike = [exited for exited in exits if exited.death.signal == signal and not exited.is_nameless]
-        candidates = [exited for exited in alike if exited.rank not in ranks_that_spoke]
-        if len({(exited.rank, exited.pid) for exited in candidates}) == 1:
-            nameless[0].rank = candidates[0].rank
-            nameless[0].host = candidates[0].host
-            nameless[0].pid = candidates[0].pid
-
-
-def _add_exit(exited: DeadProcess, dead: list[DeadProcess]) -> None:
-    """Adds what a launcher saw to the process's own report. Where there is none, the exit may stand alone."""
-    same = _find_same_process(exited, dead)
-    if same is not None:
-        same.host = same.host or exited.host
-        same.pid = same.pid or exited.pid
-        if exited.death.out_of_memory:
-            same.death.out_of_memory = True
-            if same.is_nameless:
-                same.rank = exited.rank
-        return
-
-    signal = exited.death.signal
-    # Output that has no name on it may well be this process's.
-    may_have_spoken = any(process.is_nameless and process.death.signal == signal for process in dead)
-    if not may_have_spoken and (signal or not dead):
-        dead.append(exited)
-
-
-def _find_same_process(exited: DeadProcess, dead: list[DeadProcess]) -> DeadProcess | None:
-    for process in dead:
-        if exited.rank is not None:
-            is_same = process.rank == exited.rank
-        elif exited.pid:
-            is_same = process.pid == exited.pid
-        else:
-            # The exit is that of a node, or of several tasks.
-            is_same = not exited.host or process.host in ("", exited.host)
-        if is_same:
-            return process
-    return None
 
 
 def _mark_as_cut_off(dead: list[DeadProcess]) -> None:

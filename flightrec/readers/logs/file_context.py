@@ -4,7 +4,7 @@ import itertools
 import statistics
 
 from flightrec.evidence.records import FileContext, Quote
-from flightrec.readers.logs.deaths import DeadProcess
+from flightrec.readers.logs.dead_process import DeadProcess
 from flightrec.readers.logs.events import Ending, Event
 from flightrec.readers.logs.facts import Facts
 

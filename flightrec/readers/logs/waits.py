@@ -1,69 +1,15 @@
-"""Works out which call each rank was waiting in, and gives that as rings. A rank that no line is about gets none."""
+"""Works out which call each rank was waiting in. A rank that no line is about gets no position."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import NamedTuple
-
-from flightrec.evidence.records import Call, Channel, Group, Operands, Quote, Ring
+from flightrec.evidence.records import Call, Group, Operands
 from flightrec.readers.calls import group_of
 from flightrec.readers.limits import MOST_RANKS
+from flightrec.readers.logs.absences import add_barrier, add_desync_report
 from flightrec.readers.logs.events import DEFAULT_GROUP, Absence, Counters, Event, StuckWatchdog, Timeout
+from flightrec.readers.logs.positions import Position, Waits
 from flightrec.readers.logs.rank_resolver import RankResolver
 from flightrec.readers.logs.timeout_groups import TimeoutGroup, Waiter, group_size_of, sort_into_groups
 
 _UNKNOWN_OP = "collective"
-
-
-class _Position(NamedTuple):
-    """How far one rank has got in one group."""
-
-    channel: Channel
-    call: Call | None = None
-
-
-@dataclass
-class Waits:
-    world_size: int
-    positions: defaultdict[int, dict[Group, _Position]] = field(default_factory=lambda: defaultdict(dict))  # By rank.
-    waiters: set[int] = field(default_factory=set)
-    quotes: list[Quote] = field(default_factory=list)
-    doubt: str = ""  # Why a rank's silence means nothing here.
-    waited_s: float = 0.0
-
-    def include_ranks(self, ranks: Iterable[int]) -> None:
-        """Widens the world so that it has these ranks."""
-        self.world_size = max(self.world_size, max(ranks, default=-1) + 1)
-
-    def add_position(self, rank: int, group: Group, *, entered: int, completed: int, call: Call | None = None) -> None:
-        """Notes how far a rank has got. The first word on a rank in a group stands."""
-        channel = Channel(group, "collective", entered, completed=completed, completed_age_s=0.0)
-        self.positions[rank].setdefault(group, _Position(channel, call))
-        if entered > completed:
-            self.waiters.add(rank)
-
-    def rings(self) -> Iterator[tuple[int, Ring]]:
-        """Yields each rank with its ring."""
-        self._level_unknown_positions()
-        for rank, positions in self.positions.items():
-            channels = []
-            calls = []
-            for index, (channel, call) in enumerate(positions.values()):
-                channels.append(channel)
-                if call is not None:
-                    calls.append(Call(index, call.seq, call.op, torch_seq=call.seq, operands=call.operands))
-            yield rank, Ring(tuple(channels), calls=tuple(calls))
-
-    def _level_unknown_positions(self) -> None:
-        """Puts a rank level with the rest in each group that it says nothing of, so that it is not blamed there."""
-        furthest: dict[Group, int] = {}
-        for positions in self.positions.values():
-            for group, position in positions.items():
-                furthest[group] = max(furthest.get(group, 0), position.channel.entered)
-        for group, count in furthest.items():
-            level = _Position(Channel(group, "collective", count, completed=count))
-            for rank in self.positions.keys() & set(group.ranks()):
-                self.positions[rank].setdefault(group, level)
 
 
 def find_waits(events: list[Event], resolver: RankResolver) -> Waits:
@@ -92,17 +38,19 @@ def find_waits(events: list[Event], resolver: RankResolver) -> Waits:
     if not timeouts:
         _add_stuck_watchdogs(waits, events, resolver)
 
-    default_seq = _first_seq_in_default_group(groups)
+    default_groups = [group for group in groups if group.is_default]
+    default_seq = _first_seq_in(default_groups)
     _add_counters(waits, default, counters, has_timeouts=default_seq is not None)
-    for group in groups:
-        if group.is_default:
-            _add_hidden_repeats(waits, default, group.waiters)
+    for group in default_groups:
+        _add_hidden_repeats(waits, default, group.waiters)
+
+    # A desync report numbers ranks within their group, so it can be used only for the default one.
+    may_be_about_default = default_seq is not None or not timeouts
     for absence in absences:
         if absence.op:
-            _add_barrier(waits, absence)
-        elif default_seq is not None or not timeouts:
-            # A desync report numbers ranks within their group, so it can be used only for the default one.
-            _add_desync_report(waits, absence, default, default_seq or absence.seq)
+            add_barrier(waits, absence)
+        elif may_be_about_default:
+            add_desync_report(waits, absence, default, default_seq or absence.seq)
     return waits
 
 
@@ -138,11 +86,10 @@ def _ranks_in_desync_reports(absences: list[Absence]) -> list[int]:
     return [rank for rank in ranks if rank < MOST_RANKS]
 
 
-def _first_seq_in_default_group(groups: list[TimeoutGroup]) -> int | None:
+def _first_seq_in(groups: list[TimeoutGroup]) -> int | None:
     numbers: list[int] = []
     for group in groups:
-        if group.is_default:
-            numbers += [waiter.timeout.seq for waiter in group.waiters if waiter.timeout.seq]
+        numbers += [waiter.timeout.seq for waiter in group.waiters if waiter.timeout.seq]
     return min(numbers, default=None)
 
 
@@ -196,7 +143,7 @@ def _forget_what_was_called(waits: Waits) -> None:
     for positions in waits.positions.values():
         for group, (channel, call) in positions.items():
             if call is not None:
-                positions[group] = _Position(channel, Call(call.channel, call.seq, _UNKNOWN_OP))
+                positions[group] = Position(channel, Call(call.channel, call.seq, _UNKNOWN_OP))
 
 
 def _add_stuck_watchdogs(waits: Waits, events: list[Event], resolver: RankResolver) -> None:
@@ -229,55 +176,3 @@ def _add_hidden_repeats(waits: Waits, default: Group, waiters: list[Waiter]) -> 
     for rank in silent:
         waits.positions[rank][default] = waits.positions[waiters[0].rank][default]
     waits.waiters |= silent
-
-
-class _Attendance(NamedTuple):
-    size: int
-    present: set[int]
-    absent: set[int]
-
-
-def _add_barrier(waits: Waits, absence: Absence) -> None:
-    attendance = _take_attendance(waits, absence)
-    members = range(attendance.size)
-    if absence.group == DEFAULT_GROUP:
-        group = group_of(absence.group, "gloo", members, "default_pg")
-    else:
-        group = group_of(absence.group, "jax", members)
-    _add_attendance(waits, attendance, group, absence.seq, Call(0, absence.seq, absence.op))
-    waits.quotes.append(absence.line.quote(min(attendance.absent, default=None)))
-
-
-def _add_desync_report(waits: Waits, absence: Absence, default: Group, seq: int) -> None:
-    attendance = _take_attendance(waits, absence)
-    _add_attendance(waits, attendance, default, seq, call=None)
-    waits.quotes.append(absence.line.quote(min(attendance.absent, default=None)))
-
-
-def _take_attendance(waits: Waits, absence: Absence) -> _Attendance:
-    """Returns who came and who is to be counted as absent, and notes any reason to doubt that."""
-    absent = {rank for rank in absence.absent if rank < MOST_RANKS}
-    size = max(absence.size or waits.world_size, max(absent, default=-1) + 1)
-    size = min(size, MOST_RANKS)
-    waits.world_size = max(waits.world_size, size)
-
-    arrived = absence.arrived
-    lists_all_the_absent = arrived is not None and arrived + len(absent) == size
-    if lists_all_the_absent:
-        present = set(range(size)) - absent
-    else:
-        present = {rank for rank in absence.present if rank < size} - absent
-
-    if arrived is not None and 2 * arrived < size:
-        waits.doubt = "most tasks were absent, so those that came may have come too early"
-        return _Attendance(size, present, absent=set())
-    if absence.op and len(present) + len(absent) < size:
-        waits.doubt = "the error may not list every rank that was absent"
-    return _Attendance(size, present, absent)
-
-
-def _add_attendance(waits: Waits, attendance: _Attendance, group: Group, seq: int, call: Call | None) -> None:
-    for rank in attendance.present:
-        waits.add_position(rank, group, entered=seq, completed=seq - 1, call=call)
-    for rank in attendance.absent:
-        waits.add_position(rank, group, entered=seq - 1, completed=seq - 1)

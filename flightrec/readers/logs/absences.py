@@ -1,0 +1,63 @@
+"""Turns a tool's own list of who came to a call into the ranks' positions."""
+
+from typing import NamedTuple
+
+from flightrec.evidence.records import Call, Group
+from flightrec.readers.calls import group_of
+from flightrec.readers.limits import MOST_RANKS
+from flightrec.readers.logs.events import DEFAULT_GROUP, Absence
+from flightrec.readers.logs.positions import Waits
+
+
+class _Attendance(NamedTuple):
+    size: int
+    present: set[int]
+    absent: set[int]
+
+
+def add_barrier(waits: Waits, absence: Absence) -> None:
+    """Adds a barrier that timed out, as a call in a group of its own."""
+    attendance = _take_attendance(waits, absence)
+    members = range(attendance.size)
+    if absence.group == DEFAULT_GROUP:
+        group = group_of(absence.group, "gloo", members, "default_pg")
+    else:
+        group = group_of(absence.group, "jax", members)
+    _add_attendance(waits, attendance, group, absence.seq, Call(0, absence.seq, absence.op))
+    waits.quotes.append(absence.line.quote(min(attendance.absent, default=None)))
+
+
+def add_desync_report(waits: Waits, absence: Absence, default: Group, seq: int) -> None:
+    """Adds what a desync report says of the call with this number in the default group."""
+    attendance = _take_attendance(waits, absence)
+    _add_attendance(waits, attendance, default, seq, call=None)
+    waits.quotes.append(absence.line.quote(min(attendance.absent, default=None)))
+
+
+def _take_attendance(waits: Waits, absence: Absence) -> _Attendance:
+    """Returns who came and who is to be counted as absent, and notes any reason to doubt that."""
+    absent = {rank for rank in absence.absent if rank < MOST_RANKS}
+    size = max(absence.size or waits.world_size, max(absent, default=-1) + 1)
+    size = min(size, MOST_RANKS)
+    waits.world_size = max(waits.world_size, size)
+
+    arrived = absence.arrived
+    lists_all_the_absent = arrived is not None and arrived + len(absent) == size
+    if lists_all_the_absent:
+        present = set(range(size)) - absent
+    else:
+        present = {rank for rank in absence.present if rank < size} - absent
+
+    if arrived is not None and 2 * arrived < size:
+        waits.doubt = "most tasks were absent, so those that came may have come too early"
+        return _Attendance(size, present, absent=set())
+    if absence.op and len(present) + len(absent) < size:
+        waits.doubt = "the error may not list every rank that was absent"
+    return _Attendance(size, present, absent)
+
+
+def _add_attendance(waits: Waits, attendance: _Attendance, group: Group, seq: int, call: Call | None) -> None:
+    for rank in attendance.present:
+        waits.add_position(rank, group, entered=seq, completed=seq - 1, call=call)
+    for rank in attendance.absent:
+        waits.add_position(rank, group, entered=seq - 1, completed=seq - 1)

@@ -1,0 +1,88 @@
+"""Matches the reports that are about the same dead process, though some of them name none."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from flightrec.readers.logs.events import Death
+
+
+@dataclass
+class DeadProcess:
+    death: Death
+    rank: int | None
+    host: str
+    pid: int
+
+    @property
+    def is_nameless(self) -> bool:
+        return self.rank is None and not self.pid
+
+
+def merge_by_process(reports: list[DeadProcess]) -> list[DeadProcess]:
+    """Keeps each process's first report, and fills in from its later ones what that lacks."""
+    firsts: dict[Hashable, DeadProcess] = {}
+    for report in reports:
+        first = firsts.setdefault(_identity_of(report), report)
+        later = report.death
+        has_traceback = bool(later.exceptions and later.exceptions[0].frames)
+        if not first.death.certain and has_traceback:
+            first.death = later
+        elif first.death.signal and not first.death.frames:
+            first.death.frames = later.frames
+    return list(firsts.values())
+
+
+def _identity_of(process: DeadProcess) -> Hashable:
+    if process.rank is not None:
+        return process.rank
+    if process.pid:
+        return process.host, process.pid
+    return object()
+
+
+def name_the_nameless(dead: list[DeadProcess], exits: list[DeadProcess]) -> None:
+    """Gives output with no prefix to the one process that a launcher saw end in the same way."""
+    for signal in dict.fromkeys(process.death.signal for process in dead):
+        nameless = [process for process in dead if process.is_nameless and process.death.signal == signal]
+        if len(nameless) != 1:
+            continue
+        ranks_that_spoke = {process.rank for process in dead if process.rank is not None}
+        alike = [exited for exited in exits if exited.death.signal == signal and not exited.is_nameless]
+        candidates = [exited for exited in alike if exited.rank not in ranks_that_spoke]
+        if len({(exited.rank, exited.pid) for exited in candidates}) == 1:
+            nameless[0].rank = candidates[0].rank
+            nameless[0].host = candidates[0].host
+            nameless[0].pid = candidates[0].pid
+
+
+def add_exit(exited: DeadProcess, dead: list[DeadProcess]) -> None:
+    """Adds what a launcher saw to the process's own report. Where there is none, the exit may stand alone."""
+    same = _find_same_process(exited, dead)
+    if same is not None:
+        same.host = same.host or exited.host
+        same.pid = same.pid or exited.pid
+        if exited.death.out_of_memory:
+            same.death.out_of_memory = True
+            if same.is_nameless:
+                same.rank = exited.rank
+        return
+
+    signal = exited.death.signal
+    # Output that has no name on it may well be this process's.
+    may_have_spoken = any(process.is_nameless and process.death.signal == signal for process in dead)
+    if not may_have_spoken and (signal or not dead):
+        dead.append(exited)
+
+
+def _find_same_process(exited: DeadProcess, dead: list[DeadProcess]) -> DeadProcess | None:
+    for process in dead:
+        if exited.rank is not None:
+            is_same = process.rank == exited.rank
+        elif exited.pid:
+            is_same = process.pid == exited.pid
+        else:
+            # The exit is that of a node, or of several tasks.
+            is_same = not exited.host or process.host in ("", exited.host)
+        if is_same:
+            return process
+    return None
