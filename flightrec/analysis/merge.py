@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from flightrec.evidence.records import Capture, Process
+from flightrec.evidence.records import Capture, Missing, Process
 
 
 def is_partial(capture: Capture) -> bool:
@@ -10,8 +10,8 @@ def is_partial(capture: Capture) -> bool:
     ranks = _latest_ranks(capture)
     if not ranks:
         return True
-    world_size = max(process.world_size or 0 for process in ranks)
-    return len(_numbers(ranks)) < world_size
+    world_sizes = [process.world_size or 0 for process in ranks]
+    return len(_numbers(ranks)) < max(world_sizes)
 
 
 def complements(one: Capture, other: Capture) -> bool:
@@ -22,26 +22,24 @@ def complements(one: Capture, other: Capture) -> bool:
         # Ranks with no numbers have only their hosts to go by.
         return _are_of_different_hosts(one, other)
 
-    # A node that is left over has a copy of the ranks that had ended on the collector's.
-    our_ids = {process.id for process in ours}
-    theirs = [process for process in theirs if process.state != "exited" or process.id not in our_ids]
+    theirs = _without_copies(theirs, originals=ours)
     if not ours or not theirs:
         return False
-
-    everyone = ours + theirs
-    world_sizes = {process.world_size for process in everyone}
-    attempts = {process.id.attempt for process in everyone if process.ring}
-    can_be_one_job = len(world_sizes) == 1 and len(attempts) <= 1
-    return can_be_one_job and _numbers(ours).isdisjoint(_numbers(theirs))
+    if not _can_be_one_job(ours + theirs):
+        return False
+    return _numbers(ours).isdisjoint(_numbers(theirs))
 
 
 def merged(one: Capture, other: Capture) -> Capture:
     """Returns one capture with all that the two have. Where both have a process, the first one's stands."""
     processes = {process.id: process for process in other.processes + one.processes}
-    hosts = {process_id.host for process_id in processes}
-    still_missing = {node.host: node for node in one.missing + other.missing if node.host not in hosts}
+
+    trigger = one.trigger
+    if other.trigger == "fault":
+        trigger = "fault"
+
     return Capture(
-        trigger="fault" if other.trigger == "fault" else one.trigger,
+        trigger=trigger,
         time=one.time,
         stalled_s=min(one.stalled_s, other.stalled_s),
         processes=_as_one_attempt(tuple(processes.values())),
@@ -50,14 +48,48 @@ def merged(one: Capture, other: Capture) -> Capture:
         communicators=one.communicators or other.communicators,
         devices=one.devices + other.devices,
         stop_signal=one.stop_signal or other.stop_signal,
-        missing=tuple(still_missing.values()),
+        missing=_still_missing(one, other),
     )
 
 
+def _without_copies(ranks: list[Process], originals: list[Process]) -> list[Process]:
+    """Drops the copies that a left-over node keeps of the ranks that had ended on the collector's node."""
+    original_ids = {process.id for process in originals}
+    kept = []
+    for process in ranks:
+        is_copy = process.state == "exited" and process.id in original_ids
+        if not is_copy:
+            kept.append(process)
+    return kept
+
+
+def _can_be_one_job(ranks: list[Process]) -> bool:
+    """Returns whether the ranks agree on the world size, and those that are recorded agree on the attempt."""
+    world_sizes = {process.world_size for process in ranks}
+    if len(world_sizes) != 1:
+        return False
+    attempts = {process.id.attempt for process in ranks if process.ring}
+    return len(attempts) <= 1
+
+
+def _still_missing(one: Capture, other: Capture) -> tuple[Missing, ...]:
+    """Returns the nodes that either capture misses, and that neither has a process of."""
+    seen_hosts = _hosts(one) | _hosts(other)
+    by_host = {}
+    for node in one.missing + other.missing:
+        if node.host not in seen_hosts:
+            by_host[node.host] = node
+    return tuple(by_host.values())
+
+
 def _are_of_different_hosts(one: Capture, other: Capture) -> bool:
-    our_hosts = {process.id.host for process in one.processes}
-    their_hosts = {process.id.host for process in other.processes}
-    return bool(our_hosts) and bool(their_hosts) and our_hosts.isdisjoint(their_hosts)
+    if not one.processes or not other.processes:
+        return False
+    return _hosts(one).isdisjoint(_hosts(other))
+
+
+def _hosts(capture: Capture) -> set[str]:
+    return {process.id.host for process in capture.processes}
 
 
 def _as_one_attempt(processes: tuple[Process, ...]) -> tuple[Process, ...]:
@@ -72,12 +104,16 @@ def _with_attempt(process: Process, attempt: int) -> Process:
     parent = process.child_of
     if parent is not None:
         parent = replace(parent, attempt=attempt)
-    return replace(process, id=replace(process.id, attempt=attempt), child_of=parent)
+    process_id = replace(process.id, attempt=attempt)
+    return replace(process, id=process_id, child_of=parent)
 
 
 def _latest_ranks(capture: Capture) -> list[Process]:
+    """Returns the numbered ranks of the capture's latest attempt."""
     ranks = [process for process in capture.processes if process.rank is not None]
-    latest = max((process.id.attempt for process in ranks), default=0)
+    if not ranks:
+        return []
+    latest = max(process.id.attempt for process in ranks)
     return [process for process in ranks if process.id.attempt == latest]
 
 
