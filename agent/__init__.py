@@ -13,7 +13,7 @@ from flightrec.agent.stacks.pyspy import PySpy
 from flightrec.agent.stacks.pystack import PyStack
 from flightrec.agent.stacks.self_dump import can_dump_itself, request_dumps
 from flightrec.agent.stacks.snapshot import can_take_snapshots, can_unwind_this_processor, take_snapshots
-from flightrec.agent.stacks.tool import Runner, ToolError
+from flightrec.agent.stacks.tool import ToolError, ToolRunner
 from flightrec.agent.stacks.toolbox import Toolbox
 
 __all__ = [
@@ -25,9 +25,9 @@ __all__ = [
     "PySpy",
     "PyStack",
     "RingReader",
-    "Runner",
     "SignalReport",
     "ToolError",
+    "ToolRunner",
     "Toolbox",
     "UnrecordedJob",
     "can_dump_itself",

@@ -15,7 +15,7 @@ from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
-from flightrec.agent.faults.raising import dead_threads, raising
+from flightrec.agent.faults.raising import read_dead_threads, read_exceptions_in_flight
 from flightrec.agent.probes import PROBES
 from flightrec.agent.probes.nvml_client import NvmlClient
 from flightrec.agent.probes.probe import Node, Stage
@@ -23,7 +23,7 @@ from flightrec.agent.probes.runner import ProbeRunner
 from flightrec.agent.processes.child_waits import ChildWaits
 from flightrec.agent.processes.secrets import secrets_of
 from flightrec.agent.stacks.results import StackResults
-from flightrec.agent.stacks.tool import Runner, ToolContext
+from flightrec.agent.stacks.tool import ToolContext, ToolRunner
 from flightrec.agent.stacks.toolbox import Toolbox
 from flightrec.agent.stacks.usage import Usage, read_usage, with_kernel_state
 from flightrec.agent.stall import Stall
@@ -31,8 +31,6 @@ from flightrec.evidence.masking import masked
 from flightrec.evidence.records import LateStacks, Process, ProcessId, Supplement
 from flightrec.runtime import Runtime
 from flightrec.transport import NodeCapture, NodeSupplement, TakeCapture, TakeSupplement
-
-__all__ = ["Capturer", "JobProcesses", "Toolbox"]
 
 _SAMPLES = 3
 _SAMPLES_WITHOUT_RINGS = 7
@@ -51,7 +49,7 @@ class JobProcesses(Protocol):
 
     def recorded_ranks(self, *, history: bool = False, as_of_s: float | None = None) -> list[Process]: ...
 
-    def everyone(self, *, alone: bool) -> list[Process]: ...
+    def ranks_and_children(self, *, alone: bool) -> list[Process]: ...
 
     def ask_for_exact_completion(self, frozen: Container[ProcessId] = ()) -> bool: ...
 
@@ -60,7 +58,7 @@ class JobProcesses(Protocol):
 class Capturer:
     runtime: Runtime | None  # None for a job that was not started under flightrec.
     processes: JobProcesses
-    runner: Runner
+    runner: ToolRunner
     tools: Toolbox
     nvml: NvmlClient = field(default_factory=NvmlClient)
 
@@ -76,7 +74,7 @@ class Capturer:
         """Returns the stacks that took too long for the verdict to wait for."""
         secrets = secrets_of(process.pid for process in (*request.children, *request.suspects))
         results = StackResults(ToolContext(self.runner, self.runtime), secrets)
-        on_this_node = {process.id for process in self.processes.everyone(alone=True)}
+        on_this_node = {process.id for process in self.processes.ranks_and_children(alone=True)}
         children = [child for child in request.children if child in on_this_node]
         suspects = [suspect for suspect in request.suspects if suspect in on_this_node]
         results.run_chain(self.tools.for_suspects, suspects)
@@ -84,7 +82,7 @@ class Capturer:
         stacks = tuple(results.of(process) for process in {*children, *suspects})
         return NodeSupplement(request.request, masked(Supplement(stacks), secrets))
 
-    def dying(self, process: ProcessId, *, may_survive: bool = False) -> LateStacks:
+    def stacks_of_dying(self, process: ProcessId, *, may_survive: bool = False) -> LateStacks:
         """Returns the stacks of a process that its crash handler holds. Call it at once, as the hold may be short."""
         results = StackResults(ToolContext(self.runner, self.runtime), secrets_of([process.pid]))
         results.run_tool(self.tools.sampler, [process])
@@ -127,7 +125,7 @@ class _CaptureRun:
         sampling = self._prepare_sampling(stall)
 
         started_at = time.monotonic()
-        processes = self._job.everyone(alone=self._request.alone)
+        processes = self._job.ranks_and_children(alone=self._request.alone)
         self._secrets.update(secrets_of(process.id.pid for process in processes))
         usage_before = {process.id: read_usage(process.id.pid) for process in processes}
         needs_exact_completion = self._needs_exact_completion(stall)
@@ -202,8 +200,8 @@ class _CaptureRun:
             return process
         return replace(
             process,
-            raising=raising(runtime, process.id, self._results.sources),
-            dead_threads=dead_threads(runtime, process.id, self._results.sources),
+            raising=read_exceptions_in_flight(runtime, process.id, self._results.sources),
+            dead_threads=read_dead_threads(runtime, process.id, self._results.sources),
         )
 
     def _needs_native_stacks(self, stalled_s: float) -> bool:

@@ -9,7 +9,7 @@ import time
 
 from msgspec.structs import replace
 
-from flightrec.agent.capture import Capturer, Toolbox
+from flightrec.agent.capture import Capturer
 from flightrec.agent.capture_queue import Answer, CaptureQueue
 from flightrec.agent.capture_signal import CaptureSignal
 from flightrec.agent.faults.detector import FaultDetector
@@ -19,7 +19,8 @@ from flightrec.agent.processes.exit_watcher import ExitWatcher
 from flightrec.agent.processes.kill import kill_job
 from flightrec.agent.processes.rank_table import RankTable
 from flightrec.agent.processes.stall_clock import StallClock
-from flightrec.agent.stacks.tool import Runner
+from flightrec.agent.stacks.tool import ToolRunner
+from flightrec.agent.stacks.toolbox import Toolbox
 from flightrec.agent.uplink.connection import Uplink
 from flightrec.agent.uplink.heartbeats import Heartbeats
 from flightrec.agent.uplink.locator import CollectorLocator
@@ -27,7 +28,7 @@ from flightrec.agent.uplink.offline import OWN_REQUEST, OfflineRecorder
 from flightrec.evidence.records import Process
 from flightrec.hooks import AGENT_SOCKET
 from flightrec.reports import show
-from flightrec.runtime import Job, Runtime, Signals, leave, say
+from flightrec.runtime import Job, Runtime, SignalPipe, leave_runtime, say
 from flightrec.transport import (
     CaptureWanted,
     CollectorHeartbeat,
@@ -51,7 +52,7 @@ _KEPT_BY_THE_AGENT = (".root", ".task", ".finished", ".failed", "reached", "kill
 
 
 class Agent:
-    def __init__(self, runtime: Runtime, job: Job, signals: Signals, listener: int | None) -> None:
+    def __init__(self, runtime: Runtime, job: Job, signals: SignalPipe, listener: int | None) -> None:
         """`listener` is the descriptor of the agent's socket, if the process that made the folder has handed it on."""
         self._runtime = runtime
         self._job = job
@@ -69,7 +70,7 @@ class Agent:
 
         # Closing the pipe ends any stack tool that is still running.
         cancel_fd, self._cancel_write_fd = os.pipe()
-        self._capturer = Capturer(runtime, self._rank_table, Runner(cancel_fd), Toolbox.standard())
+        self._capturer = Capturer(runtime, self._rank_table, ToolRunner(cancel_fd), Toolbox.standard())
         self._captures = CaptureQueue(self._rank_table, signals.wake)
         self._capture_signal = CaptureSignal(runtime)
 
@@ -79,7 +80,7 @@ class Agent:
             job,
             inbox=self._inbox,
             watcher=self._watcher,
-            take_stacks=self._capturer.dying,
+            take_stacks=self._capturer.stacks_of_dying,
             wake=signals.wake,
         )
 
@@ -89,7 +90,7 @@ class Agent:
 
     def run(self) -> None:
         """Runs until the job has ended on this node, and the collector has what it needs."""
-        while not self._runtime.ended():
+        while not self._runtime.has_ended():
             self._run_round()
         self._job_has_ended = True
         os.close(self._cancel_write_fd)
@@ -97,7 +98,7 @@ class Agent:
         self._save_unsent_faults()
         self._uplink.close()
         self._capturer.nvml.close()
-        leave(self._runtime, "agent")
+        leave_runtime(self._runtime, "agent")
 
     def _run_round(self) -> None:
         messages = self._wait_for_round()
@@ -144,7 +145,7 @@ class Agent:
 
     def _mend_runtime_folder(self) -> None:
         with contextlib.suppress(OSError):
-            file_names = self._runtime.mend(also=_KEPT_BY_THE_AGENT)
+            file_names = self._runtime.restore_lost_files(also=_KEPT_BY_THE_AGENT)
             if AGENT_SOCKET not in file_names:
                 self._inbox.replace_listener(listen(self._runtime))
             self._rank_table.link_lost_rings(file_names)
@@ -227,7 +228,7 @@ class Agent:
 
     def _kill_job(self) -> None:
         # A job that has been told to end may be saving its work.
-        if self._runtime.ended() or self._faults.is_told_to_end:
+        if self._runtime.has_ended() or self._faults.is_told_to_end:
             return
         self._runtime.mark("killed")
         self._faults.release_all()

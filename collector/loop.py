@@ -24,8 +24,8 @@ from flightrec.collector.outputs.status import StatusService, is_status_answer
 from flightrec.collector.outputs.waiting_clients import WaitingClients
 from flightrec.collector.outputs.warnings import Warnings
 from flightrec.evidence.ranges import name_ranks
-from flightrec.reports import prepare
-from flightrec.runtime import COLLECTOR_SOCKET, Job, Runtime, Signals, leave
+from flightrec.reports import preload_page
+from flightrec.runtime import COLLECTOR_SOCKET, Job, Runtime, SignalPipe, leave_runtime
 from flightrec.transport import (
     CaptureWanted,
     Collect,
@@ -47,7 +47,7 @@ _MENDING_INTERVAL_S = 1.0
 class Collector:
     """Serves one job, from its first heartbeat to its end."""
 
-    def __init__(self, link: Server, runtime: Runtime | None, job: Job, signals: Signals) -> None:
+    def __init__(self, link: Server, runtime: Runtime | None, job: Job, signals: SignalPipe) -> None:
         """`runtime` is None for a stand-alone collector, on a host where the job does not run."""
         self._link = link
         self._runtime = runtime
@@ -97,7 +97,7 @@ class Collector:
         self._metrics.serve()
         # Under a scheduler, an incident may have to be written within milliseconds.
         if self._job.announced:
-            prepare()
+            preload_page()
 
         while not self._should_leave():
             self._take_turn()
@@ -144,7 +144,7 @@ class Collector:
             return
         self._mended_at = now
         with contextlib.suppress(OSError):
-            names = self._runtime.mend(also=("elected",))
+            names = self._runtime.restore_lost_files(also=("elected",))
             if COLLECTOR_SOCKET not in names:
                 self._link.bind_again(self._runtime.address)
 
@@ -172,7 +172,7 @@ class Collector:
             return
 
         self._departure.last_heartbeat_at = now
-        if heartbeat.roll_called:
+        if heartbeat.coverage_is_printed:
             self._coverage.is_printed = True
         has_returned = self._nodes.hear(peer, heartbeat, now)
         self._coordinator.note_counters(now, node_has_returned=has_returned)
@@ -225,7 +225,7 @@ class Collector:
         if now - self._sent_heartbeat_at < max(_HEARTBEAT_INTERVAL_S, agents_interval_s):
             return
         self._sent_heartbeat_at = now
-        self._nodes.allow_for(agents_interval_s)
+        self._nodes.set_heartbeat_interval(agents_interval_s)
 
         peers = self._nodes.peers(now)
         self._send_heartbeat([*peers, *self._goodbyes.waiting_peers()])
@@ -241,7 +241,7 @@ class Collector:
             host=socket.gethostname(),
             clock_s=self._job_clock_offset_s + time.monotonic(),
             has_ranks=self._nodes.has_had_ranks,
-            roll_called=self._coverage.is_printed,
+            coverage_is_printed=self._coverage.is_printed,
             beat_s=self._pace.heartbeat_interval_s,
         )
         self._link.send_to_all(peers, heartbeat)
@@ -254,7 +254,7 @@ class Collector:
     def _warn_of_bad_traffic(self) -> None:
         if self._link.refused:
             self._warnings.warn_refused_peer()
-        dropped_by_agents = sum(heartbeat.dropped for heartbeat in self._nodes.beats())
+        dropped_by_agents = sum(heartbeat.dropped for heartbeat in self._nodes.heartbeats())
         dropped = self._link.dropped + dropped_by_agents
         self._coordinator.note_dropped_messages(dropped)
         if dropped:
@@ -297,7 +297,7 @@ class Collector:
         self._notifier.act()
         self._notifier.wait()
         if self._runtime is not None:
-            leave(self._runtime, "collector")
+            leave_runtime(self._runtime, "collector")
 
     def _hand_over(self, peers: Iterable[bytes], *, is_explained: bool) -> None:
         """Tells the agents that remain that the collector leaves, so that they can elect another."""

@@ -33,7 +33,7 @@ from ._names import (
     STACKS_WANTED,
     THREAD_NAME,
 )
-from ._start import SUFFIX
+from ._start import START_MARK
 
 __all__ = [
     "AGENT_SOCKET",
@@ -48,7 +48,7 @@ __all__ = [
     "STACKS",
     "STACKS_THREAD_NAME",
     "STACKS_WANTED",
-    "SUFFIX",
+    "START_MARK",
     "THREAD_NAME",
     "builds",
     "identity",

@@ -11,7 +11,7 @@ import time
 from . import _messages
 
 # The mark is an empty file in the runtime folder, named PID-STARTED.NANOSECONDS and this suffix.
-SUFFIX = ".interpreter"
+START_MARK = ".interpreter"
 
 _CLOCK_REALTIME_COARSE = 5  # Files get their times from this clock, for which `time` has no name.
 
@@ -25,7 +25,7 @@ def install() -> None:
 
 def _write_mark(started_ns: int) -> None:
     try:
-        path = _messages.own_file(f".{started_ns}{SUFFIX}")
+        path = _messages.own_file(f".{started_ns}{START_MARK}")
         os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
     except OSError:  # The agent then goes by the start of the process.
         pass

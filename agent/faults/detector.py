@@ -90,7 +90,7 @@ class FaultDetector:
 
         With `hurry`, no process stays held and no exit status is waited for.
         """
-        deliveries = list(self._inbox.letters())
+        deliveries = list(self._inbox.receive())
         # The folder is read after the messages, so that every sender is known.
         self._watcher.watch_new_members()
         self._start_marks.refresh()

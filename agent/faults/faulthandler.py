@@ -43,7 +43,7 @@ def take_dumps_of_the_dead(runtime: Runtime) -> Iterator[Dump]:
         if not name.endswith(FAULTHANDLER_DUMP):
             continue
         process = Pid.of_file(name)
-        if process.alive():
+        if process.is_alive():
             continue
         path = runtime.path / name
         text = path.read_text(errors="replace")

@@ -50,7 +50,7 @@ class Inbox:
         """Returns a descriptor that becomes readable when there is something to receive."""
         return self._selector.fileno()
 
-    def letters(self) -> Iterator[Delivery]:
+    def receive(self) -> Iterator[Delivery]:
         """Yields the messages that have arrived, in the order in which they were sent."""
         self._accept_connections()
         for connection in list(self._connections):

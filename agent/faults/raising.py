@@ -43,7 +43,7 @@ class _ThreadDeath(msgspec.Struct):
     chain: Chain
 
 
-def raising(runtime: Runtime, process: ProcessId, sources: Sources) -> tuple[Chain, ...]:
+def read_exceptions_in_flight(runtime: Runtime, process: ProcessId, sources: Sources) -> tuple[Chain, ...]:
     """Returns the exceptions in flight that will go on up. Those that the job can recover from are left out."""
     chains = []
     for exception in _read_list(runtime, process, RAISING, list[_ExceptionInFlight]):
@@ -57,7 +57,7 @@ def raising(runtime: Runtime, process: ProcessId, sources: Sources) -> tuple[Cha
     return tuple(chains)
 
 
-def dead_threads(runtime: Runtime, process: ProcessId, sources: Sources) -> tuple[DeadThread, ...]:
+def read_dead_threads(runtime: Runtime, process: ProcessId, sources: Sources) -> tuple[DeadThread, ...]:
     """Returns the last few threads that an uncaught exception has ended."""
     threads = []
     for death in _read_list(runtime, process, DEAD_THREADS, list[_ThreadDeath]):

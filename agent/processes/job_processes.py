@@ -23,7 +23,7 @@ def list_job_processes(runtime: Runtime, ranks: Iterable[Pid]) -> list[psutil.Pr
 
     # Commands, tasks and ranks need not have a wrapper above them.
     for member in [*runtime.members("root", "task"), *ranks]:
-        if not member.alive():
+        if not member.is_alive():
             continue
         with contextlib.suppress(psutil.Error):
             process = psutil.Process(member.pid)

@@ -112,7 +112,7 @@ class RankTable:
                 all_have_answered = False
         return all_have_answered
 
-    def everyone(self, *, alone: bool = False) -> list[Process]:
+    def ranks_and_children(self, *, alone: bool = False) -> list[Process]:
         """Returns the ranks and their descendants, without histories. The launcher is left out, so it is never traced.
 
         With `alone`, a job that has no ranks is taken for a job of one process.
@@ -154,7 +154,7 @@ class RankTable:
             if not name.endswith(_LEFT_BEHIND_SUFFIXES):
                 continue
             with contextlib.suppress(OSError, ValueError, TypeError):
-                if not Pid.of_file(name).alive():
+                if not Pid.of_file(name).is_alive():
                     (self._runtime.path / name).unlink()
 
     def _find_ancestors(self, process: ProcessId) -> list[int]:
@@ -163,7 +163,7 @@ class RankTable:
 
     def _find_living_root(self) -> int | None:
         for root in self._runtime.members("root"):
-            if root.alive():
+            if root.is_alive():
                 return root.pid
         return None
 
@@ -230,14 +230,14 @@ def _read_rank(reader: RingReader, history: bool, now_ns: int) -> Process | None
 
 def _is_superseded(reader: RingReader, readers: list[RingReader], attempt: int) -> bool:
     """Returns whether the ring's process is dead and a later launch has taken its place."""
-    if pid_of(reader.id).alive():
+    if pid_of(reader.id).is_alive():
         return False
     if reader.id.attempt < attempt:
         return True
     with contextlib.suppress(*DAMAGE):
         dead = reader.describe(Process(reader.id, "exited"))
         for other in readers:
-            if other.id.started <= reader.id.started or not pid_of(other.id).alive():
+            if other.id.started <= reader.id.started or not pid_of(other.id).is_alive():
                 continue
             later = other.describe(Process(other.id, "running"))
             if _takes_the_place_of(later, dead):

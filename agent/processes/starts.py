@@ -9,10 +9,10 @@ import re
 import time
 
 from flightrec.agent.processes import procfs
-from flightrec.hooks import SUFFIX
+from flightrec.hooks import START_MARK
 from flightrec.runtime import Pid, Runtime
 
-_MARK_NAME = re.compile(rf"\d+-\d+\.(?P<nanoseconds>\d+){re.escape(SUFFIX)}")
+_MARK_NAME = re.compile(rf"\d+-\d+\.(?P<nanoseconds>\d+){re.escape(START_MARK)}")
 _CLEAN_UP_EVERY_S = 10.0
 _OWNER_ONLY = 0o600
 
@@ -58,7 +58,7 @@ class StartMarks:
 
     def _put_back(self, name: str) -> None:
         """Makes a lost mark again. A logout can empty the folder, and an agent that replaces this one needs it too."""
-        if not Pid.of_file(name).alive():
+        if not Pid.of_file(name).is_alive():
             return
         with contextlib.suppress(OSError):
             descriptor = os.open(self._runtime.path / name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, _OWNER_ONLY)
@@ -71,5 +71,5 @@ class StartMarks:
             _started_at.pop(Pid.of_file(name), None)
             with contextlib.suppress(OSError):
                 (self._runtime.path / name).unlink()
-        self._due_for_removal = {name for name in self._known if not Pid.of_file(name).alive()}
+        self._due_for_removal = {name for name in self._known if not Pid.of_file(name).is_alive()}
         self._cleaned_up_at = time.monotonic()

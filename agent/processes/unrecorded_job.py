@@ -24,7 +24,7 @@ class UnrecordedJob:
     def ask_for_exact_completion(self, frozen: Container[ProcessId] = ()) -> bool:
         return True
 
-    def everyone(self, *, alone: bool = True) -> list[Process]:
+    def ranks_and_children(self, *, alone: bool = True) -> list[Process]:
         """Returns the ranks and their descendants."""
         processes = self._list_processes()
         joined_pids = {process.pid for process in processes if claims.is_distributed(process.pid)}

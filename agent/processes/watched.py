@@ -60,7 +60,7 @@ class WatchedProcess:
         return self.process.rank is not None
 
     def is_alive(self) -> bool:
-        return pid_of(self.process.id).alive()
+        return pid_of(self.process.id).is_alive()
 
     def sample(self, count_oom_kills: Callable[[str], int | None]) -> None:
         """Notes what /proc will have forgotten after the death: memory use, cgroup and standard error."""

@@ -10,7 +10,7 @@ import msgspec
 from flightrec.agent.processes import memory
 from flightrec.agent.stacks import tracing
 from flightrec.agent.stacks.stop_safety import why_not_to_stop
-from flightrec.agent.stacks.tool import Outcome, Runner, ToolContext, ToolError
+from flightrec.agent.stacks.tool import Outcome, ToolContext, ToolError, ToolRunner
 from flightrec.evidence.records import ProcessId, Stacks, ThreadStack
 
 _MOST_RUNS_AT_ONCE = 16
@@ -52,7 +52,7 @@ class CommandTool(abc.ABC):
         pool.shutdown(wait=False, cancel_futures=True)
         return {process: _outcome_of(future) for process, future in futures.items()}
 
-    def run(self, runner: Runner, pid: int) -> Stacks:
+    def run(self, runner: ToolRunner, pid: int) -> Stacks:
         """Returns one process's stacks, or raises ToolError. It does not ask whether a pause is safe."""
         command = self.command(pid)
         if self.pauses:
@@ -67,7 +67,7 @@ class CommandTool(abc.ABC):
             raise ToolError.from_output(result)
         return Stacks(self.name, threads, native=self.is_native)
 
-    def _run_if_safe(self, runner: Runner, pid: int) -> Stacks:
+    def _run_if_safe(self, runner: ToolRunner, pid: int) -> Stacks:
         if not self.pauses:
             return self.run(runner, pid)
         reason = why_not_to_stop(pid)

@@ -21,7 +21,7 @@ class StackResults:
 
     def run_tool(self, tool: StackTool, processes: Iterable[ProcessId]) -> list[ProcessId]:
         """Runs the tool on the living processes, and returns those that it gave nothing for."""
-        living = [process for process in processes if pid_of(process).alive()]
+        living = [process for process in processes if pid_of(process).is_alive()]
         if not living:
             return []
         outcomes = tool.take_stacks(living, self._context)

@@ -47,7 +47,7 @@ class ToolError(Exception):
 
 
 @dataclass(frozen=True)
-class Runner:
+class ToolRunner:
     """Runs the tools' programs.
 
     Closing the other end of `cancel_fd`, as the agent's death does, calls off those that pause a process.
@@ -85,7 +85,7 @@ class Runner:
 class ToolContext:
     """What a tool may use."""
 
-    runner: Runner
+    runner: ToolRunner
     runtime: Runtime | None = None  # None for a job that was not started under flightrec.
     runs_per_cpu: int = 1
 

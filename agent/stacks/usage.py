@@ -18,7 +18,7 @@ class Usage(NamedTuple):
 
 
 def read_usage(pid: int) -> Usage:
-    return Usage(procfs.usage(pid), procfs.sleeps(pid))
+    return Usage(procfs.usage(pid), procfs.count_sleeps(pid))
 
 
 def with_kernel_state(process: Process, before: Usage, span_s: float, child_waits: ChildWaits) -> Process:

@@ -198,7 +198,7 @@ class Uplink:
             return
         if self._link is not None:
             self._link.close(flush=False)
-        self._link = Client(route.address, route.keys, patient=False)
+        self._link = Client(route.address, route.keys, queues=False)
         self._route = route
         self._dialled_at = now
         self._has_answered = False

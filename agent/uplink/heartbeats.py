@@ -64,7 +64,7 @@ class Heartbeats:
             activity=activity,
             reached=self._runtime.marked("reached"),
             dropped=dropped_by_inbox + self._uplink.dropped,
-            roll_called=collector is not None and collector.roll_called,
+            coverage_is_printed=collector is not None and collector.coverage_is_printed,
             lost=self._uplink.lost_host,
             wrapped=self._runtime.is_wrapped(),
         )

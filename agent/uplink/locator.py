@@ -16,7 +16,15 @@ from dataclasses import dataclass
 
 from flightrec import transport
 from flightrec.runtime import Job, Runtime, printable, say
-from flightrec.transport import CollectorClaim, Keys, Rendezvous, keys_of, tcp_address
+from flightrec.transport import (
+    HEARTBEAT_FILE,
+    LISTEN_REQUEST_FILE,
+    CollectorClaim,
+    Keys,
+    Rendezvous,
+    keys_of,
+    tcp_address,
+)
 
 _FIRST_GAP_S = 0.1
 _GAP_GROWTH = 1.1
@@ -27,8 +35,6 @@ _SECRET_BYTES = 32
 _LOOPBACK = "127.0.0.1"
 
 # In the rendezvous folder.
-_BEAT_FILE = "beat"
-_KNOCK_FILE = "knock"
 
 
 @dataclass(frozen=True)
@@ -105,7 +111,7 @@ class CollectorLocator:
                 self._keep_own_claim_alive()
             return
         # A collector that has left because the job has ended needs no successor.
-        if self._has_connected and self._runtime.ended():
+        if self._has_connected and self._runtime.has_ended():
             return
         if self._job.collector is not None:
             host, port = self._job.collector
@@ -117,7 +123,7 @@ class CollectorLocator:
         """Beats for a collector of this node that is slow to start, so that no other node takes its place."""
         if not self._job.shared:
             return
-        _, claim = self._rendezvous.ticket()
+        _, claim = self._rendezvous.latest_claim()
         if self._is_own(claim):
             self._rendezvous.beat()
 
@@ -125,11 +131,11 @@ class CollectorLocator:
         if self._may_run_collector() and transport.where_to_listen(host, port) is not None:
             self._elect_this_node()
         else:
-            self._route_to_first_answer(transport.resolved(host), port, self._users_secret)
+            self._route_to_first_answer(transport.resolve(host), port, self._users_secret)
 
     def _search_at_rendezvous(self) -> None:
         self._has_used_rendezvous = True
-        number, claim = self._rendezvous.ticket()
+        number, claim = self._rendezvous.latest_claim()
         if self._may_run_collector() and self._is_vacant(number, claim):
             self._try_to_claim(number + 1)
         elif claim is None or not claim.port:
@@ -144,7 +150,7 @@ class CollectorLocator:
         # A node has only one folder open for a job, so a claim from this place was made by an earlier launch.
         if claim is not None and claim.place == self._runtime.place:
             return True
-        sign_of_life = (number, self._rendezvous.get(_BEAT_FILE))
+        sign_of_life = (number, self._rendezvous.get(HEARTBEAT_FILE))
         if sign_of_life != self._sign_of_life:
             self._sign_of_life = sign_of_life
             self._sign_of_life_at = time.monotonic()
@@ -164,9 +170,9 @@ class CollectorLocator:
 
     def _ask_collector_to_listen(self) -> None:
         """Asks for a TCP port, which a collector opens only once another node needs it."""
-        if _KNOCK_FILE not in self._rendezvous.names():
+        if LISTEN_REQUEST_FILE not in self._rendezvous.names():
             self._rendezvous.open()
-            self._rendezvous.put(_KNOCK_FILE, b"")
+            self._rendezvous.put(LISTEN_REQUEST_FILE, b"")
 
     def _follow_claim(self, claim: CollectorClaim) -> None:
         secret = claim.secret or self._users_secret
@@ -195,7 +201,7 @@ class CollectorLocator:
             self._runtime.mark("elected")
             for wrapper in self._runtime.members("wrapper"):
                 # This wakes the wrapper, which then starts whichever daemon is missing.
-                if wrapper.alive():
+                if wrapper.is_alive():
                     os.kill(wrapper.pid, signal.SIGCHLD)
         self._wake()
 
@@ -203,7 +209,7 @@ class CollectorLocator:
         """Removes the rendezvous, unless a collector, here or elsewhere, is there to do that."""
         if not self._has_used_rendezvous or self._runtime.daemon("collector") is not None:
             return
-        number, claim = self._rendezvous.ticket()
+        number, claim = self._rendezvous.latest_claim()
         if not number or self._is_own(claim):
             self._rendezvous.close()
 
@@ -214,7 +220,7 @@ class CollectorLocator:
 def _addresses_to_try(claim: CollectorClaim) -> list[str]:
     """Returns the addresses at which the claim's collector may listen, the likeliest first."""
     # A host's name may resolve to a loopback address, which would lead to the wrong host.
-    addresses = [address for address in transport.resolved(claim.host) if not transport.is_loopback(address)]
+    addresses = [address for address in transport.resolve(claim.host) if not transport.is_loopback(address)]
     if claim.host == socket.gethostname():
         addresses.append(_LOOPBACK)
     addresses += claim.addresses

@@ -12,7 +12,7 @@ from flightrec.agent.uplink.partial_incidents import PartialIncidents, SavedPart
 from flightrec.evidence.records import Capture, Missing, Process, ProcessId, Trigger, with_faults
 from flightrec.evidence.verdict import State
 from flightrec.progress import align, current_ranks, phase_limit_s
-from flightrec.reports import show, summary
+from flightrec.reports import show, terminal_report
 from flightrec.runtime import Job, now_text, printable, say
 from flightrec.transport import Depth, Faulted, NodeCapture, TakeCapture
 
@@ -193,7 +193,9 @@ class OfflineRecorder:
     def _print_verdict(self, saved: SavedPart) -> None:
         hint = f"  This is one node's view. For the whole: `flightrec analyze {self._job.folder}`."
         with contextlib.suppress(OSError):
-            lines = summary(saved.verdict, storage.report_in(saved.folder), fleeting=self._job.out_is_fleeting)
+            lines = terminal_report(
+                saved.verdict, storage.best_report(saved.folder), is_temporary=self._job.out_is_temporary
+            )
             show([*lines, [(hint, "yellow")]], sys.stderr)
 
 

@@ -38,7 +38,7 @@ class Departure:
             return not is_busy and self._have_all_agents_gone(now)
 
         if self._job_ended_at is None:
-            if self._own_node not in self._goodbyes and not self._runtime.ended():
+            if self._own_node not in self._goodbyes and not self._runtime.has_ended():
                 return False
             self._job_ended_at = now
 

@@ -59,7 +59,7 @@ def find_open_incident(job: Job, ranks: Mapping[int, Process], now: float) -> Op
 
 
 def _find_latest_incident(job: Job) -> Path | None:
-    folders = storage.numbered(job.folder, "incident")
+    folders = storage.numbered_folders(job.folder, "incident")
     if not folders:
         return None
     return folders[-1]

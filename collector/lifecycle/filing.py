@@ -46,7 +46,7 @@ class Filer:
         self._clients = clients
         self._coverage = coverage
         self._already_filed = FiledFaults(job)
-        self._retention = Retention(job.most_incidents, job.most_bytes)
+        self._retention = Retention(job.max_incidents, job.max_bytes)
 
     def accept_fault(self, message: Faulted, now: float) -> None:
         """Keeps a fault until it is filed. One that does not belong to the open incident closes that."""

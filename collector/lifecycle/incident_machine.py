@@ -8,7 +8,7 @@ from flightrec.collector.lifecycle.machine import Machine
 from flightrec.collector.lifecycle.open_incident import OpenIncident
 from flightrec.collector.outputs.console import Console, plain_line
 from flightrec.evidence.records import Process
-from flightrec.reports import headline, summary
+from flightrec.reports import headline, terminal_report
 from flightrec.runtime import Job
 from flightrec.transport import GRACE_S
 
@@ -68,7 +68,7 @@ class IncidentMachine:
     def show(self, incident: OpenIncident) -> None:
         """Prints an incident's verdict."""
         incident.is_shown = True
-        lines = summary(incident.verdict, incident.report, fleeting=self._job.out_is_fleeting)
+        lines = terminal_report(incident.verdict, incident.report, is_temporary=self._job.out_is_temporary)
         self._console.print(lines)
 
     def _perform(self, action: IncidentAction, incident: OpenIncident, now: float) -> None:
@@ -115,6 +115,6 @@ class IncidentMachine:
     def _remind(self, incident: OpenIncident) -> None:
         """Repeats the verdict's first line, because the launcher's last output has pushed it off the screen."""
         lines = [headline(incident.verdict)]
-        if incident.report is not None and not self._job.out_is_fleeting:
+        if incident.report is not None and not self._job.out_is_temporary:
             lines.append(plain_line(f"  Report: {incident.report}"))
         self._console.print(lines)

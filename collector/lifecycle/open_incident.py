@@ -50,7 +50,7 @@ class OpenIncident:
 
     @property
     def report(self) -> Path | None:
-        return storage.report_in(self.folder)
+        return storage.best_report(self.folder)
 
     @property
     def has_faults(self) -> bool:
@@ -83,7 +83,7 @@ class OpenIncident:
         try:
             self.folder = self._write(hurry=hurry)
             if not hurry:
-                self._is_full = storage.size_of(self.folder) > self._job.most_bytes // 2
+                self._is_full = storage.size_of(self.folder) > self._job.max_bytes // 2
         except OSError as error:
             say(printable(f"warning: cannot save the incident in {self._job.out_folder}: {error.strerror}."))
 
@@ -98,14 +98,14 @@ class OpenIncident:
         if self.folder is None:
             return
         try:
-            self.folder = storage.demote(self.folder)
+            self.folder = storage.rename_to_pause(self.folder)
         except OSError as error:
             say(printable(f"warning: cannot rename {self.folder}: {error.strerror}."))
 
     def write_draft(self, parent: Path) -> Path:
         """Writes the incident to a hidden folder in `parent`, and returns that folder."""
         reports = self._render_reports()
-        return storage.draft(parent, self._evidence, self.verdict, reports, hurry=True)
+        return storage.write_draft(parent, self._evidence, self.verdict, reports, hurry=True)
 
     def publish_draft(self, draft: Path) -> bool:
         """Makes a draft the incident's folder, by one rename. Returns whether that has worked."""
@@ -121,7 +121,7 @@ class OpenIncident:
         judgement = judge(self.capture, self._evidence.state)
         self.verdict = judgement.verdict
         # This one numbers the ranks as the evidence does, across any replicas.
-        self.flat_verdict = judgement.in_one_row
+        self.flat_verdict = judgement.flat_verdict
 
     def _render_reports(self) -> dict[str, str]:
         # `report_files` never raises. It leaves out a report that it cannot make.

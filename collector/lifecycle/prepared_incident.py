@@ -19,7 +19,7 @@ from flightrec.collector.lifecycle.open_incident import OpenIncident
 from flightrec.evidence.errors import InputError
 from flightrec.evidence.records import Capture, Process
 from flightrec.runtime import Job
-from flightrec.transport import STANDBY, Rendezvous
+from flightrec.transport import PREPARED_INCIDENT, Rendezvous
 
 
 class PreparedIncident:
@@ -28,7 +28,7 @@ class PreparedIncident:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._rendezvous = Rendezvous(job.folder)
-        self._draft_folder = self._rendezvous.path / STANDBY
+        self._draft_folder = self._rendezvous.path / PREPARED_INCIDENT
         self._incident: OpenIncident | None = None
         self._has_draft = False
         self._part_folder: Path | None = None
@@ -108,7 +108,7 @@ class PreparedIncident:
     def _write_draft(self, incident: OpenIncident) -> None:
         with contextlib.suppress(OSError):
             # A draft that a killed run has left becomes an incident, so that this one does not replace it.
-            self._rendezvous.rescue_standby()
+            self._rendezvous.publish_prepared_incident()
             draft = incident.write_draft(self._rendezvous.path)
             draft.rename(self._draft_folder)
             self._has_draft = True

@@ -13,7 +13,18 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from flightrec.runtime import Job, Runtime
-from flightrec.transport import CollectorClaim, Message, Rendezvous, decode, encode, own_addresses
+from flightrec.transport import (
+    ANSWER_PREFIX,
+    HEARTBEAT_FILE,
+    LISTEN_REQUEST_FILE,
+    QUESTION_PREFIX,
+    CollectorClaim,
+    Message,
+    Rendezvous,
+    decode,
+    encode,
+    own_addresses,
+)
 
 _TURN_S = 0.5
 # Another collector whose beat has not changed for this long is dead.
@@ -22,10 +33,6 @@ _LEAVING_DEADLINE_S = 2.0
 _SECRET_BYTES = 32
 
 # These are names of files in the rendezvous folder.
-_KNOCK = "knock"
-_BEAT = "beat"
-_QUESTION_PREFIX = "ask-"
-_ANSWER_PREFIX = "answer-"
 
 
 class Question(NamedTuple):
@@ -125,10 +132,10 @@ class Announcer:
 
         self._rendezvous.beat()
         self.holds_claim = True
-        if _KNOCK in names or self._claim.port:
+        if LISTEN_REQUEST_FILE in names or self._claim.port:
             self.is_wanted_remotely = True
         for name in names:
-            if name.startswith(_QUESTION_PREFIX):
+            if name.startswith(QUESTION_PREFIX):
                 self._read_question(name)
         self._write_answers()
         self._wake_collector()
@@ -136,18 +143,18 @@ class Announcer:
     def _read_question(self, file_name: str) -> None:
         question = decode(self._rendezvous.get(file_name))
         if question is not None:
-            name = file_name.removeprefix(_QUESTION_PREFIX)
+            name = file_name.removeprefix(QUESTION_PREFIX)
             self._questions.put(_Letter(name, question))
         self._rendezvous.drop(file_name)
 
     def _write_answers(self) -> None:
         while not self._answers.empty():
             letter = self._answers.get()
-            self._rendezvous.put(_ANSWER_PREFIX + letter.name, encode(letter.message))
+            self._rendezvous.put(ANSWER_PREFIX + letter.name, encode(letter.message))
 
     def _keep_claim(self) -> bool:
         """Makes or updates this collector's claim. Returns whether it is the one in force."""
-        number, claim = self._rendezvous.ticket()
+        number, claim = self._rendezvous.latest_claim()
         if claim is not None and claim.node == self._claim.node:
             self._update_own_claim(number, claim)
             return True
@@ -172,7 +179,7 @@ class Announcer:
 
     def _has_rival_died(self, claim_number: int) -> bool:
         """Returns whether another node's claim is that of a dead job."""
-        beat = _RivalBeat(claim_number, self._rendezvous.get(_BEAT))
+        beat = _RivalBeat(claim_number, self._rendezvous.get(HEARTBEAT_FILE))
         now = time.monotonic()
         if beat != self._rival_beat:
             rival_is_alive = self._rival_beat is not None
@@ -183,7 +190,7 @@ class Announcer:
         return now - self._rival_beat_at > _RIVAL_DEAD_AFTER_S
 
     def _close_own_rendezvous(self) -> None:
-        number, claim = self._rendezvous.ticket()
+        number, claim = self._rendezvous.latest_claim()
         is_own = claim is not None and claim.node == self._claim.node
         if is_own or not number:
             self._rendezvous.close()

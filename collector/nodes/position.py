@@ -32,7 +32,7 @@ def find_position(nodes: Nodes) -> object:
 
     activity = []
     if len(ranks) <= 1:
-        activity = [beat.activity for beat in nodes.beats() if beat.activity is not None]
+        activity = [beat.activity for beat in nodes.heartbeats() if beat.activity is not None]
 
     moves = {rank.id: rank.moves for rank in nodes.processes() if rank.ring or rank.marks}
     return _Position(moves, activity, still_ranks)

@@ -47,7 +47,7 @@ class Nodes:
     def __contains__(self, name: str) -> bool:
         return name in self._nodes
 
-    def allow_for(self, beat_s: float) -> None:
+    def set_heartbeat_interval(self, beat_s: float) -> None:
         """Allows for agents that have been told to leave `beat_s` between their heartbeats."""
         self._heartbeat_interval_s = beat_s
         self._silent_after_s = _SILENT_AFTER_S + 2 * beat_s
@@ -100,7 +100,7 @@ class Nodes:
         """Returns whether any agent is not silent."""
         return next(self._heard_peers(now), None) is not None
 
-    def beats(self) -> list[Heartbeat]:
+    def heartbeats(self) -> list[Heartbeat]:
         """Returns the latest heartbeat of each node."""
         return [node.heartbeat for node in self._nodes.values()]
 

@@ -61,7 +61,7 @@ class CoverageNotice:
         )
 
     def _hooks_may_have_run(self) -> bool:
-        heartbeats = self._nodes.beats()
+        heartbeats = self._nodes.heartbeats()
         if self._nodes.departed or not heartbeats:
             return True
         return any(heartbeat.reached or heartbeat.unrecorded for heartbeat in heartbeats)

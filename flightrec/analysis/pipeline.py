@@ -90,7 +90,7 @@ AMENDMENTS: tuple[Amendment, ...] = (
 class Judgement:
     verdict: Verdict
     # The same verdict, but its entries number the ranks as the evidence does, across any replicas.
-    in_one_row: Verdict
+    flat_verdict: Verdict
 
 
 def analyze(capture: Capture, state: State) -> Verdict:

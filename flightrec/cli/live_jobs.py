@@ -9,7 +9,7 @@ from typing import TypeVar
 from flightrec import transport, wrapper
 from flightrec.evidence.errors import InputError
 from flightrec.runtime import Job, Runtime
-from flightrec.transport import Rendezvous
+from flightrec.transport import HEARTBEAT_FILE, Rendezvous
 
 # A collector that runs has changed its heartbeat file within this time.
 _HEARTBEAT_WAIT_S = 2.0
@@ -52,12 +52,12 @@ def choose_job(out: Path | None, name: str | None) -> LocalJob | RemoteJob:
 
 def read_heartbeat(rendezvous: Rendezvous) -> bytes:
     """Returns a value that changes for as long as the job's collector runs."""
-    return rendezvous.get("beat")
+    return rendezvous.get(HEARTBEAT_FILE)
 
 
 def _local_jobs(out: Path | None, name: str | None) -> list[LocalJob]:
     matching = []
-    for runtime, job in wrapper.live():
+    for runtime, job in wrapper.live_runtimes():
         if _matches(job, out, name):
             matching.append(LocalJob(job.folder, runtime))
     # Containers on one host may each have a runtime folder for one job. The collector's goes last, and so is kept.
@@ -85,8 +85,8 @@ def _remote_jobs(out: Path, name: str | None) -> list[RemoteJob]:
 
 def _folders_with_rendezvous(out: Path) -> list[Path]:
     try:
-        in_out_itself = list(out.glob(transport.NAME))
-        in_job_folders = sorted(out.glob(f"*/{transport.NAME}"))
+        in_out_itself = list(out.glob(transport.RENDEZVOUS_NAME))
+        in_job_folders = sorted(out.glob(f"*/{transport.RENDEZVOUS_NAME}"))
     except OSError:
         return []
     return [path.parent for path in in_out_itself + in_job_folders]
@@ -94,7 +94,7 @@ def _folders_with_rendezvous(out: Path) -> list[Path]:
 
 def _has_collector_claim(job_folder: Path) -> bool:
     try:
-        claim_number, _ = Rendezvous(job_folder).ticket()
+        claim_number, _ = Rendezvous(job_folder).latest_claim()
     except OSError:
         return False
     return claim_number > 0

@@ -10,7 +10,7 @@ from flightrec.analysis import analyze
 from flightrec.evidence.errors import InputError
 from flightrec.evidence.verdict import Verdict, to_json
 from flightrec.inputs import LoadedEvidence
-from flightrec.storage import report_in
+from flightrec.storage import best_report
 
 
 def present(evidence: LoadedEvidence, options: argparse.Namespace) -> None:
@@ -39,8 +39,8 @@ def print_verdict(verdict: Verdict, incident_folder: Path | None, options: argpa
         elif options.markdown:
             _print_bytes(reports.markdown(verdict).encode(errors="replace"))
         else:
-            report_path = options.html or report_in(incident_folder)
-            reports.show(reports.summary(verdict, report_path), sys.stdout)
+            report_path = options.html or best_report(incident_folder)
+            reports.show(reports.terminal_report(verdict, report_path), sys.stdout)
     except BrokenPipeError:
         _discard_standard_output()
     except OSError as error:

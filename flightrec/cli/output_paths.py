@@ -42,7 +42,7 @@ def _would_replace_evidence(path: Path, inputs: set[Path]) -> bool:
 
 
 def _belongs_to_incident(path: Path) -> bool:
-    return storage.is_its_file(path) and storage.is_one(path.resolve().parent)
+    return storage.is_incident_file(path) and storage.is_incident_folder(path.resolve().parent)
 
 
 def _is_report(path: Path) -> bool:

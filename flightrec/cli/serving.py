@@ -8,14 +8,14 @@ from typing import NoReturn
 
 from flightrec.cli.live_jobs import choose_local_job
 from flightrec.evidence.errors import InputError
-from flightrec.runtime import Daemon, Job, Runtime, Signals, say
+from flightrec.runtime import Daemon, Job, Runtime, SignalPipe, say
 
 
-def serve(daemon: Daemon, options: argparse.Namespace, run: Callable[[Runtime, Job, Signals], None]) -> NoReturn:
+def serve(daemon: Daemon, options: argparse.Namespace, run: Callable[[Runtime, Job, SignalPipe], None]) -> NoReturn:
     """Makes this process the job's daemon, calls `run`, and exits when that returns."""
     # A daemon that a user has started by hand must be easy to end. One that flightrec has started ends with the job.
     is_started_by_flightrec = options.runtime is not None
-    signals = Signals(survive=is_started_by_flightrec)
+    signals = SignalPipe(survive=is_started_by_flightrec)
     runtime = _choose_runtime(options)
 
     status = 0

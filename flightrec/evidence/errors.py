@@ -1,4 +1,4 @@
-"""The error that the user can mend. The commands print it as one line, with no traceback."""
+"""The error that the user can fix. The commands print it as one line, with no traceback."""
 
 
 class InputError(Exception):

@@ -10,7 +10,7 @@ from flightrec.evidence.masking import masked
 from flightrec.evidence.records import Capture
 from flightrec.evidence.verdict import State
 from flightrec.runtime import printable, say
-from flightrec.transport import NAME, STANDBY
+from flightrec.transport import PREPARED_INCIDENT, RENDEZVOUS_NAME
 
 # The nodes' pieces of one fault are written close together, by the clock of the file system that holds them.
 _SAME_FAULT_S = 1800
@@ -55,7 +55,7 @@ def load_pieces(path: Path) -> list[LoadedEvidence]:
     For a job's folder, or a folder of those, it returns the latest incident and the pieces that complete it.
     """
     folder = path if path.is_dir() else path.parent
-    if storage.is_one(folder) and (path.is_dir() or storage.is_its_file(path)):
+    if storage.is_incident_folder(folder) and (path.is_dir() or storage.is_incident_file(path)):
         return [LoadedEvidence.load(folder)]
 
     candidates = [job for job in (path, *path.glob("*/")) if job.is_dir()]
@@ -71,11 +71,11 @@ def load_pieces(path: Path) -> list[LoadedEvidence]:
 
 def _stored_in(job: Path) -> list[Path]:
     """Returns the folders in which a job has evidence, latest first."""
-    incidents = list(reversed(storage.numbered(job, "incident")))
-    others = list(reversed(storage.numbered(job, "part")))
+    incidents = list(reversed(storage.numbered_folders(job, "incident")))
+    others = list(reversed(storage.numbered_folders(job, "part")))
     # A job that was killed outright leaves only evidence that was never analysed, or a prepared incident.
-    others += [manifest.parent for manifest in job.glob(f"{storage.UNANALYSED}*/{storage.MANIFEST}")]
-    others += job.glob(f"{NAME}/{STANDBY}")
+    others += [manifest.parent for manifest in job.glob(f"{storage.UNANALYSED_PREFIX}*/{storage.MANIFEST}")]
+    others += job.glob(f"{RENDEZVOUS_NAME}/{PREPARED_INCIDENT}")
     others.sort(key=_written_at, reverse=True)
     if not incidents:
         return others

@@ -1,12 +1,12 @@
 """Turns a verdict and its evidence into text, pages and traces."""
 
-from flightrec.reports.files import html, prepare, report_files
+from flightrec.reports.files import html, preload_page, report_files
 from flightrec.reports.lines import Line, show
 from flightrec.reports.markdown import markdown
 from flightrec.reports.redaction import redacted
-from flightrec.reports.terminal import headline, summary
+from flightrec.reports.terminal import headline, terminal_report
 from flightrec.reports.text import full_report
-from flightrec.reports.top import table
+from flightrec.reports.top import top_screen
 from flightrec.reports.trace import trace
 
 __all__ = [
@@ -15,11 +15,11 @@ __all__ = [
     "headline",
     "html",
     "markdown",
-    "prepare",
+    "preload_page",
     "redacted",
     "report_files",
     "show",
-    "summary",
-    "table",
+    "terminal_report",
+    "top_screen",
     "trace",
 ]

@@ -28,7 +28,7 @@ def html(title: str, verdict: Verdict, capture: Capture) -> str:
     return render_page(title, verdict, capture)
 
 
-def prepare() -> None:
+def preload_page() -> None:
     """Loads the page's template ahead of time, for a process that may have to write an incident in milliseconds."""
     from flightrec.reports.page.render import load_template
 

@@ -38,20 +38,20 @@ _NO_LIMITS = _Limits()
 _ONE_SCREEN = _Limits(stacks=2, waits=3, quotes=5, notes=3, consequences=3, next_steps=2)
 
 
-def summary(verdict: Verdict, report: Path | None, *, fleeting: bool = False) -> list[Line]:
+def terminal_report(verdict: Verdict, report: Path | None, *, is_temporary: bool = False) -> list[Line]:
     """Returns the conclusion, and then where to find the full report.
 
-    A `fleeting` report will not outlast the job, so then the conclusion leaves nothing out.
+    A temporary report will not outlast the job, so then the conclusion leaves nothing out.
     """
     try:
-        lines = list(conclusion(verdict, whole=fleeting))
+        lines = list(conclusion(verdict, whole=is_temporary))
     except Exception as error:
         # The answer matters more than its details.
         lines = [headline(verdict), [(f"  The rest cannot be shown: {error!r}", "dim")]]
 
     if report is not None:
         lines.append([("  Report: ", "bold"), (str(report), "")])
-        if fleeting:
+        if is_temporary:
             lines.append([(f"  {_FLEETING_NOTICE}", "yellow")])
     return lines
 

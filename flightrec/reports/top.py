@@ -21,7 +21,7 @@ _COLUMN_GAP = 2
 _UNLIMITED_WIDTH = 1 << 30
 
 
-def table(status: StatusReply) -> Iterator[Line]:
+def top_screen(status: StatusReply) -> Iterator[Line]:
     """Yields the lines of one screen."""
     yield [(status.job, "bold"), (f": {_describe_job(status)}", "")]
     if status.headline:

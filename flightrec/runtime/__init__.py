@@ -1,12 +1,12 @@
 """What flightrec's processes on a node share: the job's settings, its runtime folder, and notices to the user."""
 
 from flightrec.runtime.atomic_write import write_atomically
-from flightrec.runtime.daemon import NEUTRAL_FOLDER, leave
+from flightrec.runtime.daemon import NEUTRAL_FOLDER, leave_runtime
 from flightrec.runtime.folder import COLLECTOR_SOCKET, Daemon, Role, Runtime
 from flightrec.runtime.job import ON_INCIDENT_S, SECRET_VARIABLE, Job
 from flightrec.runtime.notices import printable, say
 from flightrec.runtime.process import Pid, ancestors_of, stat_fields
-from flightrec.runtime.signals import Signals
+from flightrec.runtime.signals import SignalPipe
 from flightrec.runtime.timestamps import now_text
 
 __all__ = [
@@ -19,9 +19,9 @@ __all__ = [
     "Pid",
     "Role",
     "Runtime",
-    "Signals",
+    "SignalPipe",
     "ancestors_of",
-    "leave",
+    "leave_runtime",
     "now_text",
     "printable",
     "say",

@@ -7,7 +7,7 @@ from flightrec.runtime.folder import Daemon, Runtime
 NEUTRAL_FOLDER = "/proc"
 
 
-def leave(runtime: Runtime, daemon: Daemon) -> None:
+def leave_runtime(runtime: Runtime, daemon: Daemon) -> None:
     """Records that a daemon has left, and removes the runtime folder if nobody else is there to do it."""
     runtime.unregister(daemon)
     # Removing the folder is the last wrapper's task. If no wrapper is left, it is the last daemon's.

@@ -85,7 +85,7 @@ class Runtime:
         """Returns the names of the files in the folder."""
         return self._files.names()
 
-    def mend(self, also: tuple[str, ...] = ()) -> list[str]:
+    def restore_lost_files(self, also: tuple[str, ...] = ()) -> list[str]:
         """Puts back the lost files that this process keeps, and returns the names that it found.
 
         From now on, this process also keeps the empty files whose names end in one of the suffixes in `also`.
@@ -118,7 +118,7 @@ class Runtime:
 
     # The job's settings.
 
-    def describe(self, job: Job, secret: str) -> None:
+    def store_job(self, job: Job, secret: str) -> None:
         """Stores the job's settings and secret, and gives this node a random name."""
         self._files.write(_NODE_FILE, secrets.token_hex(8).encode())
         self._files.write(_SECRET_FILE, os.fsencode(secret))
@@ -141,7 +141,7 @@ class Runtime:
         """Returns the members that have one of these roles, whether they are dead or alive."""
         current = self._listed_roles()
         for member, role in self._roles.items():
-            if member not in current and member.alive():
+            if member not in current and member.is_alive():
                 current[member] = role
         self._roles = current
         return [member for member, role in current.items() if role in roles]
@@ -160,7 +160,7 @@ class Runtime:
         """Takes a task off the job's members."""
         self._delete(_member_file(task, "task"))
 
-    def ended(self) -> bool:
+    def has_ended(self) -> bool:
         """Returns whether the job is over on this node. A live wrapper says so itself, by retiring."""
         return not self._has_live_member("wrapper", "root", "task")
 
@@ -187,7 +187,7 @@ class Runtime:
         return roles
 
     def _has_live_member(self, *roles: Role) -> bool:
-        return any(member.alive() for member in self.members(*roles))
+        return any(member.is_alive() for member in self.members(*roles))
 
     # The daemons.
 
@@ -224,7 +224,7 @@ class Runtime:
     def daemon(self, daemon: Daemon) -> Pid | None:
         """Returns the daemon, if it is alive."""
         process = self.registered(daemon)
-        if process is not None and process.alive():
+        if process is not None and process.is_alive():
             return process
         return None
 

@@ -33,10 +33,10 @@ class Job(msgspec.Struct, frozen=True):
     on_incident: bytes = b""  # A shell command, to be run in `cwd`.
     cwd: bytes = b"/"
     metrics: tuple[str, int] | None = None  # The host and port at which metrics are served.
-    most_incidents: int = 20
-    most_bytes: int = 1 << 30
+    max_incidents: int = 20
+    max_bytes: int = 1 << 30
     ras: bool = False  # NCCL's RAS may be asked at each capture of a stall.
-    out_is_fleeting: bool = False  # `out` is inside a container, and is lost when the container ends.
+    out_is_temporary: bool = False  # `out` is inside a container, and is lost when the container ends.
 
     @property
     def out_folder(self) -> Path:

@@ -50,14 +50,14 @@ class Pid(msgspec.Struct, frozen=True):
             return _DEAD
         return fields[_STATE_FIELD].decode()
 
-    def alive(self) -> bool:
+    def is_alive(self) -> bool:
         return self.state() not in (_DEAD, _ZOMBIE)
 
     def descendants(self) -> "list[psutil.Process]":
         """Returns the children of the process, their children and so on. One that has ended has none."""
         import psutil  # It is slow to import, and `flightrec run` has no use for it.
 
-        if not self.alive():
+        if not self.is_alive():
             return []
         try:
             return psutil.Process(self.pid).children(recursive=True)

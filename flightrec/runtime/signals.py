@@ -13,7 +13,7 @@ _SENT_TO_WHOLE_JOBS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGT
 _READ_BYTES = 4096
 
 
-class Signals:
+class SignalPipe:
     """Turns each signal into one byte, its number, on the pipe `fd`."""
 
     def __init__(self, *, survive: bool) -> None:

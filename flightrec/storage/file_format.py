@@ -71,6 +71,6 @@ def is_evidence_name(name: str) -> bool:
     return _EVIDENCE_NAME.fullmatch(name) is not None
 
 
-def is_its_file(path: Path) -> bool:
+def is_incident_file(path: Path) -> bool:
     """Returns whether the file has one of the names that an incident's files have."""
     return path.name in (MANIFEST, VERDICT, REPORT, PAGE) or is_evidence_name(path.name)

@@ -16,18 +16,18 @@ import re
 from pathlib import Path
 from typing import Literal
 
-from flightrec.storage.file_format import is_its_file
+from flightrec.storage.file_format import is_incident_file
 
 Kind = Literal["incident", "pause", "part"]
 
 # These two are how the names start.
 DRAFT = ".draft-"
-UNANALYSED = ".unanalysed-"
+UNANALYSED_PREFIX = ".unanalysed-"
 
 _NUMBERED_NAME = re.compile(r"(?P<kind>incident|pause|part|summary)-(?P<number>\d+)")
 
 
-def numbered(job_folder: Path, kind: Kind) -> list[Path]:
+def numbered_folders(job_folder: Path, kind: Kind) -> list[Path]:
     """Returns the job's folders of one kind, oldest first."""
     folders = []
     for path in job_folder.glob(f"{kind}-*"):
@@ -37,11 +37,11 @@ def numbered(job_folder: Path, kind: Kind) -> list[Path]:
     return sorted(folders, key=lambda path: (len(path.name), path.name))
 
 
-def is_one(folder: Path) -> bool:
+def is_incident_folder(folder: Path) -> bool:
     """Returns whether a folder is an incident, or was one before it was damaged."""
     if _NUMBERED_NAME.fullmatch(folder.name):
         return True
-    return any(is_its_file(path) for path in folder.glob("*.json"))
+    return any(is_incident_file(path) for path in folder.glob("*.json"))
 
 
 def is_summary(folder: Path) -> bool:
@@ -75,7 +75,7 @@ def _highest_number(job_folder: Path, kind: Kind) -> int:
     return highest
 
 
-def demote(folder: Path) -> Path:
+def rename_to_pause(folder: Path) -> Path:
     """Renames `incident-NNN` to `pause-NNN`, and returns the new path."""
     return folder.rename(pause_path(folder))
 

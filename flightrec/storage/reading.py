@@ -57,7 +57,7 @@ def read_manifest(folder: Path) -> Manifest:
     return _read_file(folder, MANIFEST, Manifest)
 
 
-def report_in(folder: Path | None) -> Path | None:
+def best_report(folder: Path | None) -> Path | None:
     """Returns the best report in an incident's folder, or the folder itself if the disk had no room for one."""
     if folder is None:
         return None

@@ -11,7 +11,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from flightrec.storage.file_format import REPORT, VERDICT, is_its_file
+from flightrec.storage.file_format import REPORT, VERDICT, is_incident_file
 from flightrec.storage.folder_names import pause_path, summary_path
 
 _KEPT_IN_A_SUMMARY = (VERDICT, REPORT)
@@ -43,7 +43,7 @@ class _StoredIncident:
         # The folder is renamed first, so that nobody finds half of an incident.
         self.folder = self.folder.rename(summary_path(self.folder))
         for file in self.folder.iterdir():
-            if is_its_file(file) and file.name not in _KEPT_IN_A_SUMMARY:
+            if is_incident_file(file) and file.name not in _KEPT_IN_A_SUMMARY:
                 file.unlink()
         self.size = size_of(self.folder)
 
@@ -51,9 +51,9 @@ class _StoredIncident:
 class Retention:
     """Keeps the incidents of one run within a number and a size."""
 
-    def __init__(self, most_incidents: int, most_bytes: int) -> None:
-        self._most_incidents = most_incidents
-        self._most_bytes = most_bytes
+    def __init__(self, max_incidents: int, max_bytes: int) -> None:
+        self._most_incidents = max_incidents
+        self._most_bytes = max_bytes
         # Both lists have the oldest first.
         self._whole: list[_StoredIncident] = []
         self._summaries: list[_StoredIncident] = []

@@ -20,7 +20,7 @@ from flightrec.evidence.errors import InputError
 from flightrec.evidence.verdict import Verdict, to_json
 from flightrec.runtime import say, write_atomically
 from flightrec.storage.file_format import FORMAT, MANIFEST, VERDICT, EvidenceFile, Manifest, evidence_name
-from flightrec.storage.folder_names import DRAFT, UNANALYSED, Kind, publish
+from flightrec.storage.folder_names import DRAFT, UNANALYSED_PREFIX, Kind, publish
 from flightrec.storage.incident import Incident
 from flightrec.storage.reading import read_manifest
 
@@ -62,7 +62,7 @@ def create(
     return published
 
 
-def draft(
+def write_draft(
     parent: Path,
     incident: Incident,
     verdict: Verdict,
@@ -111,7 +111,7 @@ def saved_first(job_folder: Path, incident: Incident) -> Iterator[None]:
     # If the disk is at fault, whoever goes on to save the incident will say so.
     with contextlib.suppress(OSError):
         made_folders = _missing_folders(job_folder)
-        folder = _save_evidence_in_hidden_folder(job_folder, UNANALYSED, incident, hurry=True)
+        folder = _save_evidence_in_hidden_folder(job_folder, UNANALYSED_PREFIX, incident, hurry=True)
         _unanalysed_folders[capture_id] = folder
 
     try:

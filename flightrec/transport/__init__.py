@@ -1,6 +1,6 @@
 """How agents, the collector and commands find each other and talk."""
 
-from flightrec.transport.addresses import first_to_answer, is_loopback, own_addresses, resolved, where_to_listen
+from flightrec.transport.addresses import first_to_answer, is_loopback, own_addresses, resolve, where_to_listen
 from flightrec.transport.encoding import MAX_MESSAGE_BYTES, decode, encode
 from flightrec.transport.keys import Keys, keys_of
 from flightrec.transport.link import Client, Server, tcp_address
@@ -30,13 +30,26 @@ from flightrec.transport.messages import (
     TakeSupplement,
     Tell,
 )
-from flightrec.transport.rendezvous import NAME, STANDBY, CollectorClaim, Rendezvous
+from flightrec.transport.rendezvous import (
+    ANSWER_PREFIX,
+    HEARTBEAT_FILE,
+    LISTEN_REQUEST_FILE,
+    PREPARED_INCIDENT,
+    QUESTION_PREFIX,
+    RENDEZVOUS_NAME,
+    CollectorClaim,
+    Rendezvous,
+)
 
 __all__ = [
+    "ANSWER_PREFIX",
     "GRACE_S",
+    "HEARTBEAT_FILE",
+    "LISTEN_REQUEST_FILE",
     "MAX_MESSAGE_BYTES",
-    "NAME",
-    "STANDBY",
+    "PREPARED_INCIDENT",
+    "QUESTION_PREFIX",
+    "RENDEZVOUS_NAME",
     "CaptureWanted",
     "Client",
     "Collect",
@@ -71,7 +84,7 @@ __all__ = [
     "is_loopback",
     "keys_of",
     "own_addresses",
-    "resolved",
+    "resolve",
     "tcp_address",
     "where_to_listen",
 ]

@@ -23,7 +23,7 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def resolved(host: str) -> list[str]:
+def resolve(host: str) -> list[str]:
     """Returns the addresses of a host, IPv4 first. There are none if its name does not resolve."""
     try:
         entries = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
@@ -59,7 +59,7 @@ def where_to_listen(host: str, port: int) -> str | None:
 
     Returns None if the host is another one, or if the port is taken.
     """
-    for address in resolved(host):
+    for address in resolve(host):
         if not _can_bind(address, port):
             continue
         # Debian gives a host's own name a loopback address, while the other nodes know it by a real one.

@@ -201,11 +201,11 @@ class Server(_Endpoint):
 class Client(_Endpoint):
     """The end of an agent, or of a command such as `flightrec collect`."""
 
-    def __init__(self, address: str, keys: Keys | None = None, *, patient: bool = True) -> None:
-        """Starts to connect. While it is not connected, a `patient` client queues what it sends, and others drop it."""
+    def __init__(self, address: str, keys: Keys | None = None, *, queues: bool = True) -> None:
+        """Starts to connect. While not connected, it keeps what it sends if it `queues`, and otherwise drops it."""
         super().__init__()
         link = self._new_socket(zmq.DEALER)
-        link.immediate = not patient
+        link.immediate = not queues
         link.ipv6 = "[" in address
         if keys is None:
             link.reconnect_ivl, link.reconnect_ivl_max = _LOCAL_RECONNECT_MS
@@ -216,7 +216,7 @@ class Client(_Endpoint):
             link.curve_serverkey = keys.server_public
 
         self._handshake_monitor = None
-        if patient:
+        if queues:
             self._handshake_monitor = link.get_monitor_socket(zmq.EVENT_HANDSHAKE_SUCCEEDED)
         link.connect(address)
         self._sockets.append(link)
@@ -224,7 +224,7 @@ class Client(_Endpoint):
 
     @property
     def admitted(self) -> bool:
-        """Whether a handshake has ever succeeded. Only a patient client knows."""
+        """Whether a handshake has ever succeeded. Only a client that queues knows."""
         if self._handshake_monitor is None:
             return False
         return bool(self._handshake_monitor.poll(0))

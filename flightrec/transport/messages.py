@@ -42,19 +42,19 @@ class Heartbeat(Record, frozen=True, tag=True):
     activity: int | None = None  # Only a job of one process has it. It grows while that process does anything.
     reached: bool = True  # The hooks have run in some process.
     dropped: Count = 0  # The number of bad messages that the agent has received.
-    roll_called: bool = False  # An earlier collector has already said how many ranks are recorded.
+    coverage_is_printed: bool = False  # An earlier collector has already said how many ranks are recorded.
     lost: str = ""  # The host of an earlier collector that fell silent.
     wrapped: bool = True  # If not, the scheduler kills the agent as the node's last task ends.
 
 
-class CollectorHeartbeat(Record, frozen=True, tag="Pulse"):
+class CollectorHeartbeat(Record, frozen=True, tag=True):
     """The collector tells each agent, every second, that it is there. Without it an agent knows that it is cut off."""
 
     collector: str  # This id differs for each start of a collector.
     host: str
     clock_s: float  # The job's clock.
     has_ranks: bool = False  # Some node has ranks.
-    roll_called: bool = False  # The user has been told how many ranks are recorded.
+    coverage_is_printed: bool = False  # The user has been told how many ranks are recorded.
     beat_s: float = 0.0  # The least time between heartbeats. It grows with the job.
 
 
@@ -71,7 +71,7 @@ class Dismiss(Record, frozen=True, tag=True):
     """The collector lets an agent that has said goodbye leave."""
 
 
-class CollectorLeaving(Record, frozen=True, tag="Farewell"):
+class CollectorLeaving(Record, frozen=True, tag=True):
     """The collector tells the agents that it is leaving, because the job has ended on its node."""
 
     own: Goodbye | None  # The goodbye of the collector's own node.
@@ -180,11 +180,11 @@ class Collected(Record, frozen=True, tag=True):
     capture: Capture | None = None
 
 
-class StatusRequest(Record, frozen=True, tag="Glance"):
+class StatusRequest(Record, frozen=True, tag=True):
     """`flightrec top` asks the collector what each rank is doing."""
 
 
-class StatusReply(Record, frozen=True, tag="Snapshot"):
+class StatusReply(Record, frozen=True, tag=True):
     """The collector answers `StatusRequest`."""
 
     job: str

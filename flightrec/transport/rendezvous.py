@@ -26,8 +26,12 @@ import msgspec
 from flightrec.runtime import write_atomically
 from flightrec.storage import publish
 
-NAME = ".live"
-STANDBY = "standby"
+RENDEZVOUS_NAME = ".live"
+PREPARED_INCIDENT = "standby"
+HEARTBEAT_FILE = "beat"
+LISTEN_REQUEST_FILE = "knock"
+QUESTION_PREFIX = "ask-"
+ANSWER_PREFIX = "answer-"
 
 _CLAIM_PREFIX = "collector-"
 _MADE_PREFIX = "made-"
@@ -42,7 +46,7 @@ class CollectorClaim(msgspec.Struct, frozen=True):
     host: str
     place: str  # It is the same for all the runtime folders that one job has on one node, one after another.
     secret: str  # It is empty if the user has given a secret.
-    port: int = 0  # It is 0 until an agent knocks.
+    port: int = 0  # It is 0 until an agent asks the collector to listen.
     addresses: tuple[str, ...] = ()
 
 
@@ -54,7 +58,7 @@ class Rendezvous:
 
     @property
     def path(self) -> Path:
-        return self.job_folder / NAME
+        return self.job_folder / RENDEZVOUS_NAME
 
     def names(self) -> list[str]:
         """Returns the names in the folder, or none if there is no folder.
@@ -84,8 +88,8 @@ class Rendezvous:
         All nodes may try at once. The one whose rename succeeds does the whole of it.
         """
         try:
-            self.rescue_standby()
-            closed = self.path.with_name(f"{NAME}-{secrets.token_hex(4)}")
+            self.publish_prepared_incident()
+            closed = self.path.with_name(f"{RENDEZVOUS_NAME}-{secrets.token_hex(4)}")
             self.path.rename(closed)
             made_parents = _highest_number(_MADE_PREFIX, os.listdir(closed))
         except OSError:
@@ -93,15 +97,15 @@ class Rendezvous:
         shutil.rmtree(closed, ignore_errors=True)
         self._remove_made_parents(made_parents)
 
-    def rescue_standby(self) -> None:
+    def publish_prepared_incident(self) -> None:
         """Publishes a prepared incident that is still here. It is all that a job that was killed outright has left."""
-        if STANDBY not in self.names():
+        if PREPARED_INCIDENT not in self.names():
             return
         # It is gone if another node has been quicker.
         with contextlib.suppress(FileNotFoundError):
-            publish(self.path / STANDBY, self.job_folder)
+            publish(self.path / PREPARED_INCIDENT, self.job_folder)
 
-    def ticket(self) -> tuple[int, CollectorClaim | None]:
+    def latest_claim(self) -> tuple[int, CollectorClaim | None]:
         """Returns the number of the latest claim, or 0, and that claim unless it is still being written."""
         number = _highest_number(_CLAIM_PREFIX, self.names())
         try:
@@ -128,7 +132,7 @@ class Rendezvous:
 
     def beat(self) -> None:
         """Shows the other hosts that the collector's node is alive."""
-        self.put("beat", secrets.token_bytes(8))
+        self.put(HEARTBEAT_FILE, secrets.token_bytes(8))
 
     def put(self, name: str, content: bytes) -> None:
         write_atomically(self.path / name, content)

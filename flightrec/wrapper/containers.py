@@ -33,7 +33,7 @@ class _Mount:
     kind: str
 
 
-def is_fleeting(path: Path) -> bool:
+def is_lost_with_container(path: Path) -> bool:
     """Returns whether a path is in a container, and on nothing that was mounted from outside."""
     try:
         mounts = _read_mounts()

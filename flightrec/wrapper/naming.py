@@ -53,7 +53,7 @@ def may_span_hosts(command: Sequence[str], environment: Mapping[str, str]) -> bo
     return any(os.path.basename(word) in _SLURM_COMMANDS for word in words)
 
 
-def name_seen_from_outside(environment: Mapping[str, str], pid: int) -> str:
+def name_unrecorded_job(environment: Mapping[str, str], pid: int) -> str:
     """Names a job that was not started under flightrec, from a rank's variables. All its nodes come to one name."""
     master = _join("-", environment.get("MASTER_ADDR"), environment.get("MASTER_PORT"))
     label = environment.get("SLURM_JOB_ID") or environment.get("PMIX_NAMESPACE") or master

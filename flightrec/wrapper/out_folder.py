@@ -7,7 +7,7 @@ import threading
 from pathlib import Path
 
 from flightrec.runtime import printable, say
-from flightrec.wrapper.containers import is_fleeting
+from flightrec.wrapper.containers import is_lost_with_container
 
 _DEFAULT_OUT = Path("flightrec-out")
 
@@ -17,7 +17,7 @@ _SUBMIT_FOLDER_VARIABLES = ("SLURM_SUBMIT_DIR", "PBS_O_WORKDIR", "LS_SUBCWD")
 
 def default_out() -> Path:
     """Returns ./flightrec-out. If that would be lost with a container, the job's submit folder is tried for it."""
-    if not is_fleeting(_DEFAULT_OUT):
+    if not is_lost_with_container(_DEFAULT_OUT):
         return _DEFAULT_OUT
     for variable in _SUBMIT_FOLDER_VARIABLES:
         folder = os.environ.get(variable)
@@ -55,7 +55,7 @@ def _check_and_warn(out: Path) -> None:
 
 def _can_keep_incidents(folder: Path) -> bool:
     is_writable_folder = os.path.isdir(folder) and os.access(folder, os.W_OK)
-    return is_writable_folder and not is_fleeting(folder)
+    return is_writable_folder and not is_lost_with_container(folder)
 
 
 def _nearest_existing(path: Path) -> Path:

@@ -35,13 +35,13 @@ class LiveJob(NamedTuple):
     job: Job
 
 
-def enter(job: Job, secret: str) -> EnteredJob:
+def enter_runtime(job: Job, secret: str) -> EnteredJob:
     """Joins the job's runtime folder on this node as a wrapper, and makes that folder if there is none."""
     entered = _enter_under_free_name(job)
     if entered.listener is None:
         return entered
     try:
-        entered.runtime.describe(entered.job, secret)
+        entered.runtime.store_job(entered.job, secret)
         # A job with a single wrapper has no other node to elect.
         if not job.shared:
             entered.runtime.mark("elected")
@@ -51,11 +51,11 @@ def enter(job: Job, secret: str) -> EnteredJob:
     return entered
 
 
-def live() -> Iterator[LiveJob]:
+def live_runtimes() -> Iterator[LiveJob]:
     """Yields each of this user's jobs that is running on this host."""
     for runtime in _runtimes_of_this_user():
         try:
-            if runtime.ended():
+            if runtime.has_ended():
                 continue
             job = runtime.job()
         except (OSError, ValueError, msgspec.MsgspecError):
@@ -64,7 +64,7 @@ def live() -> Iterator[LiveJob]:
         yield LiveJob(runtime, job)
 
 
-def remove_dead() -> None:
+def remove_dead_runtimes() -> None:
     """Removes the folders that are left when every process of a job is killed at once."""
     for runtime in _runtimes_of_this_user():
         if runtime.is_deserted() and not runtime.in_use():

@@ -39,8 +39,8 @@ def run_job(command: list[str], job: Job, dump_signal: int | None = None) -> int
     """
     try:
         job = replace(job, out=os.fsencode(job.out_folder.resolve()))
-        runtimes.remove_dead()
-        runtime, job, listener = runtimes.enter(job, os.environ.get(SECRET_VARIABLE, ""))
+        runtimes.remove_dead_runtimes()
+        runtime, job, listener = runtimes.enter_runtime(job, os.environ.get(SECRET_VARIABLE, ""))
     except (OSError, RuntimeError, ValueError) as error:
         say(printable(f"warning: cannot record, so the job runs without flightrec: {error}"))
         exec_command(command)
@@ -132,14 +132,14 @@ class _Supervisor:
         with contextlib.suppress(OSError):
             self._runtime.retire(Pid.of(os.getpid()), "finished" if finished else "failed")
         # The node's last wrapper stays for the daemons, which a scheduler or a container's end would kill after it.
-        if self._runtime.ended():
+        if self._runtime.has_ended():
             self._daemons.stop()
             self._runtime.remove()
         _reap_ended_children()
 
     def _mend_folder(self) -> None:
         with contextlib.suppress(OSError):
-            self._runtime.mend()
+            self._runtime.restore_lost_files()
 
 
 def _adopt_orphans() -> None:

@@ -18,13 +18,20 @@ from flightrec.agent.processes.procfs.process import (
 from flightrec.agent.processes.procfs.sockets import listening_ports
 from flightrec.agent.processes.procfs.start_time import estimate_program_start
 from flightrec.agent.processes.procfs.syscalls import BlockedCall, awaited_descriptors, blocked_call
-from flightrec.agent.processes.procfs.threads import sleeps, thread_name, thread_names, thread_states, tid_of_pthread
+from flightrec.agent.processes.procfs.threads import (
+    count_sleeps,
+    thread_name,
+    thread_names,
+    thread_states,
+    tid_of_pthread,
+)
 
 __all__ = [
     "BlockedCall",
     "Usage",
     "awaited_descriptors",
     "blocked_call",
+    "count_sleeps",
     "estimate_program_start",
     "has_another_root",
     "is_python",
@@ -35,7 +42,6 @@ __all__ = [
     "open_descriptors",
     "parents",
     "run_state",
-    "sleeps",
     "thread_name",
     "thread_names",
     "thread_states",

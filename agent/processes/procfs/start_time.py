@@ -20,7 +20,7 @@ def estimate_program_start(process: Pid) -> float:
 def _start_of_loading_process(process: Pid) -> int:
     """Returns the start of the process or, since a fork runs what an ancestor loaded, of that ancestor."""
     started = process.started
-    if not process.alive():
+    if not process.is_alive():
         return _no_later_than_the_job(started)
     try:
         fields = stat_fields(process.pid)

@@ -20,7 +20,7 @@ def thread_names(pid: int) -> list[str]:
     return [thread_name(pid, tid) for tid in _list_threads(pid)]
 
 
-def sleeps(pid: int) -> dict[int, int]:
+def count_sleeps(pid: int) -> dict[int, int]:
     """Returns how often each thread has gone to sleep, by thread id."""
     counts = {}
     for tid in _list_threads(pid):

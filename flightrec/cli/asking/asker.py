@@ -81,7 +81,7 @@ class LocalAsker:
 
     def _is_claimed_by_another_node(self, job: Job) -> bool:
         try:
-            _, claim = Rendezvous(job.folder).ticket()
+            _, claim = Rendezvous(job.folder).latest_claim()
         except OSError:
             return False
         return claim is not None and claim.place != self.runtime.place

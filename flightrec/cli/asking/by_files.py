@@ -9,7 +9,7 @@ from flightrec import transport
 from flightrec.cli.asking.deadlines import ANSWER_DEADLINE_S, POLL_S, START_DEADLINE_S
 from flightrec.cli.live_jobs import read_heartbeat
 from flightrec.evidence.errors import InputError
-from flightrec.transport import Message, Rendezvous
+from flightrec.transport import ANSWER_PREFIX, QUESTION_PREFIX, Message, Rendezvous
 
 _Answer = TypeVar("_Answer")
 
@@ -17,8 +17,8 @@ _Answer = TypeVar("_Answer")
 def ask_through_files(job_folder: Path, question: Message, answer_type: type[_Answer]) -> _Answer:
     rendezvous = Rendezvous(job_folder)
     token = secrets.token_hex(8)
-    question_file = f"ask-{token}"
-    answer_file = f"answer-{token}"
+    question_file = QUESTION_PREFIX + token
+    answer_file = ANSWER_PREFIX + token
     try:
         rendezvous.put(question_file, transport.encode(question))
         return _wait_for_answer(rendezvous, answer_file, answer_type)

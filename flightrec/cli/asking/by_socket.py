@@ -39,7 +39,7 @@ def ask_on_this_host(runtime: Runtime, job_name: str, question: Message, answer_
 
 def ask_over_tcp(collector: tuple[str, int], secret: str, question: Message, answer_type: type[_Answer]) -> _Answer:
     host, port = collector
-    address = transport.first_to_answer(transport.resolved(host), port)
+    address = transport.first_to_answer(transport.resolve(host), port)
     if address is None:
         raise InputError(f"no collector answers at {host}:{port}. Check the address, and that the job still runs.")
     client = Client(transport.tcp_address(address, port), transport.keys_of(secret))
@@ -85,9 +85,9 @@ def _ask(
 
 
 def _problem_with_daemons(runtime: Runtime, job_name: str, waited_s: float) -> str | None:
-    if runtime.ended() and runtime.daemon("collector") is None:
+    if runtime.has_ended() and runtime.daemon("collector") is None:
         return f"job {job_name} ended before it could be captured."
-    has_wrapper = any(wrapper.alive() for wrapper in runtime.members("wrapper"))
+    has_wrapper = any(wrapper.is_alive() for wrapper in runtime.members("wrapper"))
     deadline_s = START_DEADLINE_S if has_wrapper else _UNTENDED_DEADLINE_S
     for daemon in _DAEMONS:
         if runtime.daemon(daemon) is None and waited_s > deadline_s:

@@ -4,11 +4,11 @@ import argparse
 
 from flightrec.agent import Agent
 from flightrec.cli.serving import serve
-from flightrec.runtime import Job, Runtime, Signals
+from flightrec.runtime import Job, Runtime, SignalPipe
 
 
 def main(options: argparse.Namespace) -> int:
-    def run_agent(runtime: Runtime, job: Job, signals: Signals) -> None:
+    def run_agent(runtime: Runtime, job: Job, signals: SignalPipe) -> None:
         agent = Agent(runtime, job, signals, options.listener)
         agent.run()
 

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from flightrec.cli.asking import LocalAsker, asker_for
-from flightrec.cli.commands.collect_pid import collect_outsider, runtime_above
+from flightrec.cli.commands.collect_pid import collect_unrecorded_job, find_runtime_of
 from flightrec.cli.output import present, print_verdict
 from flightrec.cli.output_paths import check_output_paths
 from flightrec.evidence.errors import InputError
@@ -28,11 +28,11 @@ def main(options: argparse.Namespace) -> int:
 def _capture(options: argparse.Namespace, request: Collect) -> Collected:
     if not options.pid:
         return asker_for(options).ask(request, Collected)
-    runtime = runtime_above(options.pid)
+    runtime = find_runtime_of(options.pid)
     if runtime is not None:
         return LocalAsker(runtime).ask(request, Collected)
     out = options.out or default_out()
-    return collect_outsider(options.pid, out, options.job, ras=options.ras)
+    return collect_unrecorded_job(options.pid, out, options.job, ras=options.ras)
 
 
 def _evidence_of(answer: Collected) -> LoadedEvidence:

@@ -8,32 +8,32 @@ from pathlib import Path
 import psutil
 
 from flightrec import storage, wrapper
-from flightrec.agent import Capturer, Runner, Toolbox, UnrecordedJob
+from flightrec.agent import Capturer, Toolbox, ToolRunner, UnrecordedJob
 from flightrec.analysis import analyze
 from flightrec.evidence.errors import InputError
 from flightrec.evidence.records import Capture, Process
 from flightrec.reports import report_files
 from flightrec.runtime import Pid, Runtime, ancestors_of, now_text, printable, say
 from flightrec.transport import Collected, TakeCapture
-from flightrec.wrapper import name_seen_from_outside
+from flightrec.wrapper import name_unrecorded_job
 
 _WATCH_S = 2.0
 
 
-def runtime_above(pids: Sequence[int]) -> Runtime | None:
+def find_runtime_of(pids: Sequence[int]) -> Runtime | None:
     """Returns the runtime folder of the recorded job that the first process is in, if there is one.
 
     Its rings tell more than the stacks do.
     """
     lineage = {pids[0], *ancestors_of(pids[0])}
-    for runtime, _ in wrapper.live():
+    for runtime, _ in wrapper.live_runtimes():
         for member in runtime.members("wrapper", "root", "task"):
-            if member.pid in lineage and member.alive():
+            if member.pid in lineage and member.is_alive():
                 return runtime
     return None
 
 
-def collect_outsider(pids: Sequence[int], out: Path, name: str | None, *, ras: bool) -> Collected:
+def collect_unrecorded_job(pids: Sequence[int], out: Path, name: str | None, *, ras: bool) -> Collected:
     """Captures and analyses the job that the processes are in, and saves the incident under `out`."""
     first_pid = pids[0]
     capture = _capture(pids, ras=ras)
@@ -44,7 +44,7 @@ def collect_outsider(pids: Sequence[int], out: Path, name: str | None, *, ras: b
         )
     if not name:
         environment = _read_environment(capture.processes[0].id.pid)
-        name = name_seen_from_outside(environment, first_pid)
+        name = name_unrecorded_job(environment, first_pid)
     return _analyze_and_save(capture, out, name)
 
 
@@ -52,7 +52,7 @@ def living_process(pid: int) -> Pid:
     """Returns the process that has this pid. Raises InputError if there is none."""
     with contextlib.suppress(OSError):
         process = Pid.of(pid)
-        if process.alive():
+        if process.is_alive():
             return process
     raise InputError(f"there is no process {pid} on this host. Give the launcher's pid, or a rank's.")
 
@@ -64,7 +64,7 @@ def _capture(pids: Sequence[int], *, ras: bool) -> Capture:
     capturer = Capturer(
         runtime=None,
         processes=job,
-        runner=Runner(cancel_fd),
+        runner=ToolRunner(cancel_fd),
         tools=Toolbox.standard(),
     )
     request = TakeCapture(

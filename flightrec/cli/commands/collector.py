@@ -9,9 +9,9 @@ from flightrec.cli.secret import required_secret
 from flightrec.cli.serving import serve
 from flightrec.collector import Collector
 from flightrec.evidence.errors import InputError
-from flightrec.runtime import Job, Runtime, Signals, printable, say
+from flightrec.runtime import Job, Runtime, SignalPipe, printable, say
 from flightrec.transport import Heartbeat, Server, keys_of, where_to_listen
-from flightrec.wrapper import default_out, is_fleeting
+from flightrec.wrapper import default_out, is_lost_with_container
 
 _WAIT_STEP_S = 1.0
 
@@ -25,7 +25,7 @@ def main(options: argparse.Namespace) -> int:
     return 0
 
 
-def _run_beside_job(runtime: Runtime, job: Job, signals: Signals) -> None:
+def _run_beside_job(runtime: Runtime, job: Job, signals: SignalPipe) -> None:
     server = Server(runtime.address)
     # A collector that a user has started by hand has had no election.
     runtime.mark("elected")
@@ -41,7 +41,7 @@ def _run_alone(options: argparse.Namespace) -> None:
     try:
         job = _wait_for_job(server, options.job)
         job = _with_local_settings(job, options)
-        collector = Collector(server, None, job, Signals(survive=False))
+        collector = Collector(server, None, job, SignalPipe(survive=False))
         collector.run()
     except KeyboardInterrupt:
         server.close()
@@ -80,7 +80,7 @@ def _with_local_settings(job: Job, options: argparse.Namespace) -> Job:
     return replace(
         job,
         out=os.fsencode(out),
-        out_is_fleeting=is_fleeting(out),
+        out_is_temporary=is_lost_with_container(out),
         on_incident=os.fsencode(options.on_incident or ""),
         cwd=os.getcwdb(),
         metrics=options.metrics,

@@ -1,4 +1,4 @@
-"""`flightrec doctor`: tries what flightrec needs of this host or of a process, and says how to mend what fails."""
+"""`flightrec doctor`: tries what flightrec needs of this host or of a process, and says how to fix what fails."""
 
 import argparse
 import contextlib

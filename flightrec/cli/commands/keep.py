@@ -10,19 +10,19 @@ import socket
 import msgspec
 
 from flightrec.hooks import JOB_VARIABLE
-from flightrec.runtime import SECRET_VARIABLE, Job, Runtime, Signals
-from flightrec.wrapper import TEND_EVERY_S, Daemons, remove_dead
+from flightrec.runtime import SECRET_VARIABLE, Job, Runtime, SignalPipe
+from flightrec.wrapper import TEND_EVERY_S, Daemons, remove_dead_runtimes
 
 
 def main(options: argparse.Namespace) -> int:
-    signals = Signals(survive=True)
+    signals = SignalPipe(survive=True)
     _allow_all_cpus()
     runtime = Runtime(options.runtime)
     daemons = Daemons(runtime, socket.socket(fileno=options.listener))
     try:
-        runtime.describe(_inherited_job(), os.environ.get(SECRET_VARIABLE, ""))
+        runtime.store_job(_inherited_job(), os.environ.get(SECRET_VARIABLE, ""))
         daemons.tend()
-        remove_dead()
+        remove_dead_runtimes()
         _tend_until_job_ends(runtime, daemons, signals)
         daemons.stop()
     finally:
@@ -43,8 +43,8 @@ def _inherited_job() -> Job:
     return msgspec.json.decode(encoded, type=Job)
 
 
-def _tend_until_job_ends(runtime: Runtime, daemons: Daemons, signals: Signals) -> None:
-    while not runtime.ended():
+def _tend_until_job_ends(runtime: Runtime, daemons: Daemons, signals: SignalPipe) -> None:
+    while not runtime.has_ended():
         select.select([signals.fd], [], [], TEND_EVERY_S)
         if signal.SIGUSR1 in signals.received():
             runtime.note_sigusr1()
@@ -52,5 +52,5 @@ def _tend_until_job_ends(runtime: Runtime, daemons: Daemons, signals: Signals) -
             pid, status = os.waitpid(-1, os.WNOHANG)
             daemons.note_reaped(pid, status)
         # A daemon that has left because the job has ended must not be started again.
-        if not runtime.ended():
+        if not runtime.has_ended():
             daemons.tend()

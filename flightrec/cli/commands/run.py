@@ -33,7 +33,7 @@ def job_from_options(options: argparse.Namespace, command: list[str]) -> Job:
     return Job(
         name=options.job or naming.name,
         out=os.fsencode(out),
-        out_is_fleeting=wrapper.is_fleeting(out),
+        out_is_temporary=wrapper.is_lost_with_container(out),
         ras=options.ras,
         timeout_s=options.timeout,
         on_hang=options.on_hang,
@@ -45,8 +45,8 @@ def job_from_options(options: argparse.Namespace, command: list[str]) -> Job:
         on_incident=os.fsencode(options.on_incident or ""),
         cwd=os.getcwdb() if options.on_incident else b"/",
         metrics=metrics,
-        most_incidents=options.max_incidents,
-        most_bytes=options.max_size * _BYTES_PER_MB,
+        max_incidents=options.max_incidents,
+        max_bytes=options.max_size * _BYTES_PER_MB,
     )
 
 

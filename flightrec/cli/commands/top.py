@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from flightrec.cli.asking import Asker, asker_for
 from flightrec.evidence.errors import InputError
-from flightrec.reports import Line, show, table
+from flightrec.reports import Line, show, top_screen
 from flightrec.transport import StatusReply, StatusRequest
 
 _REFRESH_S = 1.0
@@ -32,7 +32,7 @@ def main(options: argparse.Namespace) -> int:
         _watch(asker, status)
     else:
         with contextlib.suppress(BrokenPipeError):
-            show(table(status), sys.stdout)
+            show(top_screen(status), sys.stdout)
     return 0
 
 
@@ -49,7 +49,7 @@ def _watch(asker: Asker, status: StatusReply) -> None:
             pass
         except (InputError, OSError):
             closing_lines.append([("The job has ended, or no longer answers.", "")])
-    show([*table(status), *closing_lines], sys.stdout)
+    show([*top_screen(status), *closing_lines], sys.stdout)
 
 
 @contextlib.contextmanager
@@ -63,7 +63,7 @@ def _alternate_screen() -> Iterator[None]:
 
 def _redraw(status: StatusReply) -> None:
     sys.stdout.write(_CLEAR_SCREEN)
-    lines = list(table(status))
+    lines = list(top_screen(status))
     show(_fit_to_screen(lines), sys.stdout)
 
 

@@ -46,7 +46,7 @@ def check_host(out: Path, python: str | None) -> Iterator[Result]:
 
     test_job = Job(f"doctor-{secrets.token_hex(4)}", b"/", None, "report", 5.0)
     try:
-        runtime, job, listener = wrapper.enter(test_job, "")
+        runtime, job, listener = wrapper.enter_runtime(test_job, "")
     except OSError as error:
         yield Result(
             "Recording",
@@ -105,7 +105,7 @@ def _check_crash_handler(process: subprocess.Popen[bytes], listener: socket.sock
     inbox = Inbox(listener)
 
     def has_reported() -> bool:
-        return any(isinstance(letter.message, SignalReport) for letter in inbox.letters())
+        return any(isinstance(delivery.message, SignalReport) for delivery in inbox.receive())
 
     return Result("Holding a crash", _happens_soon(has_reported), remedy=_COMPILE_THE_HANDLER)
 

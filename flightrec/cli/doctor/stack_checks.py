@@ -8,8 +8,8 @@ from flightrec.agent import (
     Gdb,
     PySpy,
     PyStack,
-    Runner,
     ToolError,
+    ToolRunner,
     can_take_snapshots,
     can_unwind_this_processor,
     is_python,
@@ -32,7 +32,7 @@ def check_stack_tools(pid: int, *, may_stop: bool = False) -> Iterator[Result]:
 def check_tool(what: str, tool: CommandTool, pid: int) -> Result:
     cancel_fd, other_end = os.pipe()
     try:
-        tool.run(Runner(cancel_fd), pid)
+        tool.run(ToolRunner(cancel_fd), pid)
     except ToolError as error:
         # A missing tool is "not installed" or "not on PATH".
         if str(error).startswith("not "):

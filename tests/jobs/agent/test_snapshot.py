@@ -13,7 +13,7 @@ from harness import python, wait_until
 from flightrec.agent.processes.procfs import thread_states
 from flightrec.agent.stacks.gdb import Gdb
 from flightrec.agent.stacks.snapshot import can_take_snapshots, take_snapshots
-from flightrec.agent.stacks.tool import Runner, ToolError
+from flightrec.agent.stacks.tool import ToolError, ToolRunner
 from flightrec.hooks import THREAD_NAME
 from flightrec.programs import snapshot_main
 from flightrec.programs.unwind.memory import ProcessMemory
@@ -117,7 +117,7 @@ def own_functions(stacks):
 def stacks_by_gdb_on_a_snapshot(pid):
     cancel_fd, other_end = os.pipe()
     try:
-        return Gdb().run(Runner(cancel_fd), pid)
+        return Gdb().run(ToolRunner(cancel_fd), pid)
     finally:
         os.close(cancel_fd)
         os.close(other_end)

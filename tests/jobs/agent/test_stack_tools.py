@@ -17,7 +17,7 @@ from flightrec.agent.stacks.gdb import Gdb
 from flightrec.agent.stacks.pyspy import PySpy
 from flightrec.agent.stacks.pystack import PyStack
 from flightrec.agent.stacks.results import StackResults
-from flightrec.agent.stacks.tool import Runner, ToolContext, ToolError
+from flightrec.agent.stacks.tool import ToolContext, ToolError, ToolRunner
 from flightrec.agent.stacks.toolbox import Toolbox
 from flightrec.evidence.records import ProcessId
 from flightrec.runtime import Pid
@@ -68,7 +68,7 @@ time.sleep(1000)
 @pytest.fixture
 def runner():
     cancel_fd, other_end = os.pipe()
-    yield Runner(cancel_fd)
+    yield ToolRunner(cancel_fd)
     os.close(cancel_fd)
     os.close(other_end)
 

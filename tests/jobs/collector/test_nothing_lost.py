@@ -67,7 +67,7 @@ def script(lab, code):
         "reports.terminal:conclusion",
         "agent.processes.watched:WatchedProcess.last_output",
         "agent.faults.details:FaultDetails.add",
-        "agent.capture:Capturer.dying",
+        "agent.capture:Capturer.stacks_of_dying",
     ],
 )
 def test_a_crash_is_stored_whatever_part_of_ours_raises(lab, function):

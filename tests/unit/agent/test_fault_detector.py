@@ -35,7 +35,7 @@ class Node:
         )
         self.detector.follow([record_of(process.pid, rank) for rank, process in enumerate(self.ranks)])
 
-    def letters(self):
+    def receive(self):
         deliveries = self._deliveries
         self._deliveries = []
         return deliveries

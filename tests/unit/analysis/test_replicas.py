@@ -42,7 +42,7 @@ def test_the_collector_also_gets_the_culprit_by_its_flat_number():
     judgement = judge(second_replica_is_late(), "confirmed")
 
     assert judgement.verdict.culprits[0].rank == 0
-    assert judgement.in_one_row.culprits[0].rank == 1
+    assert judgement.flat_verdict.culprits[0].rank == 1
 
 
 def test_the_jobs_own_words_about_ranks_are_not_reworded_for_replicas():

@@ -32,7 +32,7 @@ def test_by_default_a_job_stands_alone_and_is_never_killed():
     assert job.timeout_s is None
     assert job.on_hang == "report"
     assert job.hold_s == 10
-    assert job.most_bytes == 1 << 30
+    assert job.max_bytes == 1 << 30
     assert not job.shared
     assert not job.ras
 
@@ -40,8 +40,8 @@ def test_by_default_a_job_stands_alone_and_is_never_killed():
 def test_a_flag_wins_over_its_variable_and_a_variable_over_the_default(monkeypatch):
     monkeypatch.setenv("FLIGHTREC_MAX_INCIDENTS", "3")
 
-    assert job_of("").most_incidents == 3
-    assert job_of("--max-incidents 4").most_incidents == 4
+    assert job_of("").max_incidents == 3
+    assert job_of("--max-incidents 4").max_incidents == 4
 
 
 def test_an_error_names_the_variable_only_if_the_value_came_from_there(monkeypatch):

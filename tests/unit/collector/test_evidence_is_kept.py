@@ -6,7 +6,7 @@ from evidence_builder import laggard_among
 
 from flightrec.analysis import pipeline
 from flightrec.storage import Retention
-from flightrec.transport import STANDBY, Rendezvous
+from flightrec.transport import PREPARED_INCIDENT, Rendezvous
 
 
 def store_incident(parent, name, evidence_bytes=1000):
@@ -63,7 +63,7 @@ def test_size_is_capped_and_pauses_go_first(tmp_path):
 def test_the_draft_that_a_killed_run_left_outlasts_the_next_runs_rendezvous(tmp_path):
     rendezvous = Rendezvous(tmp_path)
     rendezvous.open()
-    store_incident(rendezvous.path, STANDBY)
+    store_incident(rendezvous.path, PREPARED_INCIDENT)
 
     rendezvous.close()
 

@@ -22,7 +22,7 @@ def heartbeat_of(rank):
 )
 def test_slow_heartbeats_do_not_tell_which_of_two_close_ends_came_first(beat_s, gap_s, told_apart):
     nodes = Nodes()
-    nodes.allow_for(beat_s)
+    nodes.set_heartbeat_interval(beat_s)
     nodes.hear(b"first", heartbeat_of(0), 0.0)
     nodes.hear(b"second", heartbeat_of(1), 0.0)
     nodes.hear(b"second", heartbeat_of(1), gap_s)

@@ -63,7 +63,7 @@ def test_calls_without_times_are_traced_in_their_order():
 
 def test_html_is_still_a_function_once_the_pages_modules_are_loaded():
     # Importing a subpackage sets an attribute of its name on the face, which would hide a function of that name.
-    reports.prepare()
+    reports.preload_page()
 
     assert callable(reports.html)
 

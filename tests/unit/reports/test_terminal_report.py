@@ -9,7 +9,7 @@ from evidence_builder import at, capture, counter, group, rank
 from flightrec.analysis import analyze
 from flightrec.evidence.records import Frame
 from flightrec.evidence.row import Row
-from flightrec.reports import full_report, show, summary, table
+from flightrec.reports import full_report, show, terminal_report, top_screen
 from flightrec.transport import StatusReply
 
 ESCAPE = "\x1b"
@@ -45,7 +45,7 @@ def shown_on(stream, lines):
 
 
 def summary_of(evidence):
-    return summary(analyze(evidence, "confirmed"), Path("report.txt"))
+    return terminal_report(analyze(evidence, "confirmed"), Path("report.txt"))
 
 
 def test_a_terminal_gets_colour():
@@ -98,7 +98,7 @@ def test_the_table_of_top_has_aligned_columns_whatever_the_terminals_width(monke
     behind = Row((5,), ("node02",), "behind", "all_reduce #811", lag=1, step=407, phase="[/bold] :smile:\n")
     waiting = Row((0, 1, 2, 3, 4, 6, 7), ("node01", "node02"), "waiting", "all_reduce #812", waiting_s=6.0)
 
-    text = shown_on(Log(), table(StatusReply("job-81", (behind, waiting), 6.0, "")))
+    text = shown_on(Log(), top_screen(StatusReply("job-81", (behind, waiting), 6.0, "")))
 
     assert text.splitlines() == [
         "job-81: 8 ranks, nothing has moved for 6 s",

@@ -46,7 +46,7 @@ def quick_disk(monkeypatch):
 
 
 def test_numbers_go_on_past_pauses(tmp_path):
-    storage.demote(store(tmp_path))
+    storage.rename_to_pause(store(tmp_path))
 
     assert store(tmp_path).name == "incident-002"
     assert storage.load(tmp_path / "pause-001").latest() == HANG
@@ -63,7 +63,7 @@ def test_the_thousandth_incident_comes_after_the_one_before(tmp_path):
     (tmp_path / "incident-999").mkdir()
     store(tmp_path)
 
-    names = [folder.name for folder in storage.numbered(tmp_path, "incident")]
+    names = [folder.name for folder in storage.numbered_folders(tmp_path, "incident")]
 
     assert names == ["incident-999", "incident-1000"]
 
@@ -123,7 +123,7 @@ def test_evidence_that_is_saved_first_stays_if_the_analysis_raises(tmp_path):
     with pytest.raises(RuntimeError), storage.saved_first(tmp_path, INCIDENT):
         raise RuntimeError
 
-    (folder,) = tmp_path.glob(f"{storage.UNANALYSED}*")
+    (folder,) = tmp_path.glob(f"{storage.UNANALYSED_PREFIX}*")
     assert storage.load(folder) == INCIDENT
 
 

@@ -63,14 +63,14 @@ def test_folders_that_were_there_before_stay(rendezvous, tmp_path):
 
 
 def test_only_one_node_gets_a_number_and_the_highest_number_counts(rendezvous):
-    assert rendezvous.ticket() == (0, None)
+    assert rendezvous.latest_claim() == (0, None)
 
     assert rendezvous.claim(9, claim_of("first"))
     assert not rendezvous.claim(9, claim_of("second"))
-    assert rendezvous.ticket() == (9, claim_of("first"))
+    assert rendezvous.latest_claim() == (9, claim_of("first"))
 
     assert rendezvous.claim(10, claim_of("second"))
-    assert rendezvous.ticket() == (10, claim_of("second"))
+    assert rendezvous.latest_claim() == (10, claim_of("second"))
 
 
 def test_a_folder_that_others_can_read_is_refused(rendezvous):

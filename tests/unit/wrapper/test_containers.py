@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from flightrec.wrapper import containers, default_out, is_fleeting
+from flightrec.wrapper import containers, default_out, is_lost_with_container
 
 HOST_ROOT = "1 0 8:1 / / rw - ext4 /dev/sda1 rw"
 DOCKER_ROOT = "1 0 0:50 / / rw - overlay overlay rw"
@@ -44,7 +44,7 @@ def set_mounts(monkeypatch):
 def test_only_a_containers_own_files_are_lost(set_mounts, lines, is_lost):
     set_mounts(*lines)
 
-    assert is_fleeting(Path("/my data/out")) == is_lost
+    assert is_lost_with_container(Path("/my data/out")) == is_lost
 
 
 def test_in_a_container_incidents_go_to_the_folder_that_the_job_was_submitted_from(set_mounts, monkeypatch, tmp_path):
