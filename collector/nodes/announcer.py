@@ -42,7 +42,7 @@ class Question(NamedTuple):
     reply: Callable[[Message], None]
 
 
-class _Letter(NamedTuple):
+class _NamedMessage(NamedTuple):
     """A question or its answer, with the name that the asker has given to both files."""
 
     name: str
@@ -75,8 +75,8 @@ class Announcer:
 
         self._rival_beat: _RivalBeat | None = None
         self._rival_beat_at = 0.0
-        self._questions: queue.SimpleQueue[_Letter] = queue.SimpleQueue()
-        self._answers: queue.SimpleQueue[_Letter] = queue.SimpleQueue()
+        self._questions: queue.SimpleQueue[_NamedMessage] = queue.SimpleQueue()
+        self._answers: queue.SimpleQueue[_NamedMessage] = queue.SimpleQueue()
         self._has_work = threading.Event()
         self._is_leaving = False
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -99,9 +99,9 @@ class Announcer:
     def take_questions(self) -> Iterator[Question]:
         """Yields the questions that have been left in the folder since the last call."""
         while not self._questions.empty():
-            letter = self._questions.get()
-            reply = functools.partial(self._reply, letter.name)
-            yield Question(letter.message, reply)
+            named = self._questions.get()
+            reply = functools.partial(self._reply, named.name)
+            yield Question(named.message, reply)
 
     def leave(self) -> None:
         """Removes the rendezvous folder, unless it is another collector's."""
@@ -110,7 +110,7 @@ class Announcer:
         self._thread.join(_LEAVING_DEADLINE_S)
 
     def _reply(self, name: str, answer: Message) -> None:
-        self._answers.put(_Letter(name, answer))
+        self._answers.put(_NamedMessage(name, answer))
         self._has_work.set()
 
     def _run(self) -> None:
@@ -144,13 +144,13 @@ class Announcer:
         question = decode(self._rendezvous.get(file_name))
         if question is not None:
             name = file_name.removeprefix(QUESTION_PREFIX)
-            self._questions.put(_Letter(name, question))
+            self._questions.put(_NamedMessage(name, question))
         self._rendezvous.drop(file_name)
 
     def _write_answers(self) -> None:
         while not self._answers.empty():
-            letter = self._answers.get()
-            self._rendezvous.put(ANSWER_PREFIX + letter.name, encode(letter.message))
+            named = self._answers.get()
+            self._rendezvous.put(ANSWER_PREFIX + named.name, encode(named.message))
 
     def _keep_claim(self) -> bool:
         """Makes or updates this collector's claim. Returns whether it is the one in force."""

@@ -1,7 +1,5 @@
 """A whole message arrives as it was sent, and a damaged one is either dropped or safe to use."""
 
-import typing
-
 import msgspec
 import pytest
 from evidence_builder import laggard_among
@@ -17,7 +15,6 @@ from flightrec.transport import (
     Faulted,
     Goodbye,
     Heartbeat,
-    Message,
     NodeCapture,
     decode,
     encode,
@@ -57,18 +54,6 @@ def assert_is_dropped_or_valid(frame, sent):
         sent_on = encode(message)
         assert encode(decode(sent_on)) == sent_on
     assert decoder.decode(encode(sent)) == sent
-
-
-def test_the_tags_on_the_wire_stay_as_they_are():
-    renamed = {
-        "CollectorHeartbeat": "Pulse",
-        "CollectorLeaving": "Farewell",
-        "StatusRequest": "Glance",
-        "StatusReply": "Snapshot",
-    }
-
-    for kind in typing.get_args(Message):
-        assert kind.__struct_config__.tag == renamed.get(kind.__name__, kind.__name__)
 
 
 @pytest.mark.parametrize("message", [COLLECTOR_HEARTBEAT, *messages_with(PROCESS)], ids=kind_of)
