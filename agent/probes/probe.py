@@ -36,7 +36,7 @@ class Node:
 class Reading:
     """What a probe has found. A reading may have both values and failures."""
 
-    node_fields: Fields = field(default_factory=dict)  # For the `NodeCapture`.
+    node_fields: Fields = field(default_factory=dict)  # See evidence/node_readings.py.
     process_fields: Mapping[int, Fields] = field(default_factory=dict)  # For each `Process`, by pid.
     notes: Sequence[str] = ()  # These are stored as they are.
     failures: Sequence[str] = ()  # Each becomes a note after the probe's name, as in "gave no report".

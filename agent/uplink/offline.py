@@ -9,6 +9,7 @@ from flightrec import storage
 from flightrec.agent.faults.call_clock import count_entered
 from flightrec.agent.uplink.connection import Uplink
 from flightrec.agent.uplink.partial_incidents import PartialIncidents, SavedPart
+from flightrec.evidence.node_readings import join_node_readings
 from flightrec.evidence.records import Capture, Missing, Process, ProcessId, Trigger, with_faults
 from flightrec.evidence.verdict import State
 from flightrec.progress import align, current_ranks, phase_limit_s
@@ -177,8 +178,7 @@ class OfflineRecorder:
             processes=tuple(processes),
             notes=(*answer.notes, note),
             missing=self._missing_nodes(),
-            communicators=answer.communicators,
-            devices=answer.devices,
+            **join_node_readings([answer]),
         )
         on_job_clock = [self._uplink.clock.on_job_clock(faulted) for faulted in faults]
         return with_faults(capture, [(faulted.fault, faulted.process) for faulted in on_job_clock])

@@ -4,7 +4,8 @@ import itertools
 from dataclasses import dataclass, field
 
 from flightrec.collector.nodes.registry import Nodes
-from flightrec.evidence.records import Capture, Device, Process, ProcessId, Trigger
+from flightrec.evidence.node_readings import join_node_readings
+from flightrec.evidence.records import Capture, Process, ProcessId, Trigger
 from flightrec.runtime import now_text
 from flightrec.transport import Depth, Message, NodeCapture, NodeSupplement, Server, TakeCapture, TakeSupplement
 
@@ -143,17 +144,13 @@ class Requests:
         processes: list[Process] = self._nodes.departed_ranks()
         processes += self._nodes.vanished_ranks(now)
         notes: list[str] = []
-        devices: list[Device] = []
         for answer in answers:
             processes += answer.processes
             notes += answer.notes
-            devices += answer.devices
 
         # An answer comes later in the list, so it replaces what was known of the same process.
         processes_by_id = {process.id: process for process in processes}
         stalls_s = [answer.stalled_s for answer in answers]
-        # Each node that asks NCCL's RAS hears of the whole job, so the fullest answer is enough.
-        communicators = [answer.communicators for answer in answers]
         return Capture(
             trigger=request.trigger,
             time=now_text(),
@@ -161,6 +158,5 @@ class Requests:
             processes=tuple(processes_by_id.values()),
             notes=tuple(notes),
             missing=tuple(self._nodes.missing(request.answers, now)),
-            communicators=max(communicators, key=len, default=()),
-            devices=tuple(devices),
+            **join_node_readings(answers),
         )

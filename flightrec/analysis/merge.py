@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from flightrec.evidence.node_readings import join_node_readings
 from flightrec.evidence.records import Capture, Missing, Process
 
 
@@ -45,10 +46,9 @@ def merged(one: Capture, other: Capture) -> Capture:
         processes=_as_one_attempt(tuple(processes.values())),
         notes=tuple(dict.fromkeys(one.notes + other.notes)),
         faults=tuple(dict.fromkeys(one.faults + other.faults)),
-        communicators=one.communicators or other.communicators,
-        devices=one.devices + other.devices,
         stop_signal=one.stop_signal or other.stop_signal,
         missing=_still_missing(one, other),
+        **join_node_readings([one, other]),
     )
 
 

@@ -11,6 +11,7 @@ from flightrec import storage, wrapper
 from flightrec.agent import Capturer, Toolbox, ToolRunner, UnrecordedJob
 from flightrec.analysis import analyze
 from flightrec.evidence.errors import InputError
+from flightrec.evidence.node_readings import join_node_readings
 from flightrec.evidence.records import Capture, Process
 from flightrec.reports import report_files
 from flightrec.runtime import Pid, Runtime, ancestors_of, now_text, printable, say
@@ -82,8 +83,7 @@ def _capture(pids: Sequence[int], *, ras: bool) -> Capture:
         stalled_s=round(answer.stalled_s, 3),
         processes=answer.processes,
         notes=answer.notes,
-        communicators=answer.communicators,
-        devices=answer.devices,
+        **join_node_readings([answer]),
     )
 
 
