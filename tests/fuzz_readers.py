@@ -4,6 +4,9 @@ import sys
 from pathlib import Path
 
 import atheris
+
+# pytest puts this folder on the path for the tests, but this script runs by itself.
+sys.path.insert(0, str(Path(__file__).parent / "support"))
 import made_files
 
 with atheris.instrument_imports(include=["flightrec"]):
