@@ -30,7 +30,7 @@ def capture_in(data):
         processes = build_processes({0: PEER, 1: summarize(flight_recorder.parse(data))})
         return Capture("timeout", "", 0, tuple(processes), file_context=FileContext(dumps=True))
     if nccl_ras.is_report(data):
-        polls = nccl_ras.polls_in(data.decode(errors="replace"))
+        polls = nccl_ras.read_ras_polls(data.decode(errors="replace"))
         return Capture("timeout", "", 0, (), communicators=nccl_ras.compared(polls), file_context=FileContext())
     facts = logs.Facts()
     if logs.read_log("log", [data], facts):

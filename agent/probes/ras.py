@@ -56,11 +56,11 @@ class RasProbe:
         try:
             for wait_s in _WAIT_BEFORE_EACH_POLL_S:
                 time.sleep(wait_s)
-                polls += readers.polls_in(_fetch_report(address, deadline))
+                polls += readers.read_ras_polls(_fetch_report(address, deadline))
         except (OSError, Unreadable) as error:
             if not polls:
                 return Reading(failures=[f"gave no report: {error}"])
-        return Reading(node_fields={"communicators": readers.compared(polls)})
+        return Reading(node_fields={"communicators": readers.compare_polls(polls)})
 
 
 def _find_server(ranks: Sequence[Process]) -> _Address | None:

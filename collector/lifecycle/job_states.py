@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 class JobState(Enum):
     RUNNING = auto()
-    # The job has been told to end. It may be saving its work, so flightrec neither ends it nor runs gdb.
+    # The job has been told to end. It may be saving its work, so flightrec does not end it.
     STOPPING = auto()
     # flightrec has ordered the job's end, for `--on-hang kill`. No move after that resolves the hang.
     KILLING = auto()

@@ -21,7 +21,7 @@ _LONG_WAIT_S = 3.0
 _LAST_LINES = 8
 
 
-def nature_of(fault: Fault, process: Process | None, *, ahead: bool) -> FailureOrigin:
+def origin_of_fault(fault: Fault, process: Process | None, *, ahead: bool) -> FailureOrigin:
     """Returns where a fault came from. `ahead` says that the rank had entered something that a peer had not."""
     if fault.exceptions:
         return _origin_of_chain(fault.exceptions)

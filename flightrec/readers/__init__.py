@@ -3,7 +3,7 @@
 from flightrec.readers.files import STANDARD_INPUT, Reading, files_under, read_files
 from flightrec.readers.flight_recorder import Dump
 from flightrec.readers.limits import LARGEST_DUMP_BYTES, MOST_FILES, Unreadable
-from flightrec.readers.nccl_ras import Poll, compared, polls_in
+from flightrec.readers.nccl_ras import Poll, compare_polls, read_ras_polls
 
 __all__ = [
     "LARGEST_DUMP_BYTES",
@@ -13,8 +13,8 @@ __all__ = [
     "Poll",
     "Reading",
     "Unreadable",
-    "compared",
+    "compare_polls",
     "files_under",
-    "polls_in",
     "read_files",
+    "read_ras_polls",
 ]

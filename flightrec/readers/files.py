@@ -98,7 +98,7 @@ class _FileReader:
         if dumped:
             capture = flight_recorder.add_to_capture(capture, dumped)
         if self._polls:
-            capture = replace(capture, communicators=nccl_ras.compared(self._polls))
+            capture = replace(capture, communicators=nccl_ras.compare_polls(self._polls))
         return capture
 
     def _read(self, path: Path, name: str, content: Content) -> None:
@@ -111,7 +111,7 @@ class _FileReader:
             self._dumps.append(path)
         elif nccl_ras.is_report(content.sample):
             report = join_chunks(content.text_chunks())
-            self._polls += nccl_ras.polls_in(report.decode(errors="replace"))
+            self._polls += nccl_ras.read_ras_polls(report.decode(errors="replace"))
         else:
             self._read_log(name, content)
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from msgspec.structs import replace
 
-from flightrec.analysis.failure_origin import FailureOrigin, nature_of
+from flightrec.analysis.failure_origin import FailureOrigin, origin_of_fault
 from flightrec.analysis.view.failure import Failure
 from flightrec.analysis.view.helper_crashes import with_fatal_helper_crashes
 from flightrec.analysis.view.holding_calls import holding_calls
@@ -78,7 +78,7 @@ def _find_failures(capture: Capture, ranks: dict[int, Process]) -> list[Failure]
             continue
         process = processes.get(fault.id)
         was_ahead = fault.rank in ahead and not fault.child
-        origin = nature_of(fault, process, ahead=was_ahead)
+        origin = origin_of_fault(fault, process, ahead=was_ahead)
         failures[fault.id] = Failure(fault=fault, origin=origin, process=process, was_ahead=was_ahead)
     return list(failures.values())
 

@@ -1,13 +1,10 @@
 """Says what to do about a failure."""
 
-import re
-
 from flightrec.analysis.view.failure import Failure, library_name
 from flightrec.analysis.wording.phrases import at_site, without_module
 from flightrec.evidence import causes
 from flightrec.evidence.records import Fault
-
-_GPU_FAULT = re.compile(r"ECC error|Xid|NVLink error|GPU has fallen")
+from flightrec.evidence.signatures import advice_for
 
 _SIGNAL_MEANINGS = {
     "SIGSEGV": "Native code touched memory that it must not.",
@@ -23,10 +20,10 @@ def advise_on_failure(failure: Failure) -> str:
     fault = failure.fault
     host = fault.id.host or "its node"
 
-    if "CUDA out of memory" in failure.message:
-        return "Use less GPU memory: smaller batches, shorter sequences, or activation checkpointing."
-    if failure.raised and _GPU_FAULT.search(f"{failure.raised.name} {failure.message}"):
-        return f"Suspect the GPU: look for Xid lines in `dmesg` on {host}, and exclude that node when you start again."
+    if failure.raised:
+        known_advice = advice_for(f"{failure.raised.name} {failure.message}", host)
+        if known_advice:
+            return known_advice
     if failure.is_out_of_memory:
         return "Use less host memory (fewer loader workers, smaller batches, no growing cache), or ask for more."
     if "killed by signal" in failure.message:

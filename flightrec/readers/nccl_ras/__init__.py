@@ -1,5 +1,5 @@
 """Reads the reports of NCCL's RAS, as JSON or as text. One file may hold several polls."""
 
-from flightrec.readers.nccl_ras.polls import Poll, compared, is_report, polls_in
+from flightrec.readers.nccl_ras.polls import Poll, compare_polls, is_report, read_ras_polls
 
-__all__ = ["Poll", "compared", "is_report", "polls_in"]
+__all__ = ["Poll", "compare_polls", "is_report", "read_ras_polls"]

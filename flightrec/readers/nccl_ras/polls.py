@@ -18,7 +18,7 @@ def is_report(start: bytes) -> bool:
     return is_json_report or text_report.has_table(text)
 
 
-def polls_in(text: str) -> list[Poll]:
+def read_ras_polls(text: str) -> list[Poll]:
     """Returns the polls of a report, oldest first. There is at least one."""
     polls = json_report.read_polls(text) if json_report.has_json(text) else text_report.read_polls(text)
     if not polls:
@@ -32,7 +32,7 @@ def polls_in(text: str) -> list[Poll]:
     return [_with_gpu_count(poll, gpus) for poll in polls]
 
 
-def compared(polls: Sequence[Poll]) -> Poll:
+def compare_polls(polls: Sequence[Poll]) -> Poll:
     """Returns the last poll, in which each communicator says whether it has moved since the poll before."""
     if len(polls) < 2:
         return polls[-1]

@@ -72,7 +72,7 @@ class StandInAgent:
 
     def serve(self, *, release=True):
         """Receives what has been sent, and returns all the reports so far."""
-        for delivery in self._inbox.letters():
+        for delivery in self._inbox.receive():
             if isinstance(delivery.message, SignalReport):
                 self.reports.append(delivery)
             if release:

@@ -158,9 +158,9 @@ def test_the_process_runs_on_if_the_agent_is_killed_in_the_middle(lab, target):
     code = f"""
         import os, sys
         sys.path += [{os.path.dirname(__file__)!r}, {str(SUPPORT)!r}]
-        from test_stack_tools import ATTACH_AND_HANG, Runner, Script
+        from test_stack_tools import ATTACH_AND_HANG, Script, ToolRunner
         cancel_fd, other_end = os.pipe()
-        Script(ATTACH_AND_HANG).run(Runner(cancel_fd), {target.pid})
+        Script(ATTACH_AND_HANG).run(ToolRunner(cancel_fd), {target.pid})
     """
     agent = lab.start(python(code))
     agent.until(lambda: status(target) == psutil.STATUS_TRACING_STOP, "the tracer")
