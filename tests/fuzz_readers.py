@@ -31,7 +31,7 @@ def capture_in(data):
         return Capture("timeout", "", 0, tuple(processes), file_context=FileContext(dumps=True))
     if nccl_ras.is_report(data):
         polls = nccl_ras.read_ras_polls(data.decode(errors="replace"))
-        return Capture("timeout", "", 0, (), communicators=nccl_ras.compared(polls), file_context=FileContext())
+        return Capture("timeout", "", 0, (), communicators=nccl_ras.compare_polls(polls), file_context=FileContext())
     facts = logs.Facts()
     if logs.read_log("log", [data], facts):
         return logs.build_capture(facts)

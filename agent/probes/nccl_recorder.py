@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import msgspec
 
 from flightrec.agent.probes.probe import Node, Reading, Stage
+from flightrec.evidence.ranges import name_ranks
 from flightrec.evidence.records import Process
 from flightrec.hooks import NCCL_STATE, NCCL_STATE_WANTED
 from flightrec.readers import Dump
@@ -33,9 +34,18 @@ class NcclRecorderProbe:
     def read(self, node: Node, deadline: float) -> Reading:
         if node.runtime is None:
             return Reading()
-        pids = [rank.id.pid for rank in node.ranks if _uses_nccl(rank)]
-        states = read_recorder_states(node.runtime, pids, deadline)
-        return Reading(process_fields={pid: {"recorder": state} for pid, state in states.items()})
+        rank_by_pid = {rank.id.pid: rank.rank for rank in node.ranks if _uses_nccl(rank)}
+        states = read_recorder_states(node.runtime, rank_by_pid.keys(), deadline)
+        fields = {pid: {"recorder": state} for pid, state in states.items()}
+
+        silent_ranks = []
+        for pid, number in rank_by_pid.items():
+            if pid not in states and number is not None:
+                silent_ranks.append(number)
+        if not silent_ranks:
+            return Reading(process_fields=fields)
+        failure = f"gave no answer for {name_ranks(silent_ranks)} in {self.deadline_s:g} s"
+        return Reading(process_fields=fields, failures=[failure])
 
 
 def read_recorder_states(runtime: Runtime, pids: Iterable[int], deadline: float) -> dict[int, RecorderState]:

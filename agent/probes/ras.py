@@ -1,4 +1,7 @@
-"""The probe of NCCL's RAS, a status server that runs inside the job's own processes."""
+"""The probe of NCCL's RAS, a status server that runs inside the job's own processes.
+
+A query can crash the job (NCCL's issues 1669, 1762 and 2346), so it is made only with `--ras`.
+"""
 
 import socket
 import time

@@ -21,8 +21,16 @@ def main(options: argparse.Namespace) -> int:
     if stands_alone:
         _run_alone(options)
     else:
+        _warn_of_unused_options(options)
         serve("collector", options, _run_beside_job)
     return 0
+
+
+def _warn_of_unused_options(options: argparse.Namespace) -> None:
+    is_started_by_hand = options.runtime is None
+    has_own_settings = bool(options.on_incident or options.metrics)
+    if is_started_by_hand and has_own_settings:
+        say("warning: without --collector, this uses the job's own --on-incident and --metrics.")
 
 
 def _run_beside_job(runtime: Runtime, job: Job, signals: SignalPipe) -> None:

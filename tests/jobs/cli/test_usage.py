@@ -63,3 +63,9 @@ def test_the_demo_lists_its_examples(lab):
     result = lab.flightrec("demo", "--list")
 
     assert "gil_held " in result.stdout
+
+
+def test_a_collector_beside_a_job_says_that_it_uses_the_jobs_settings(lab):
+    result = lab.flightrec("collector", "--job", "absent", "--on-incident", "true")
+
+    assert "uses the job's own --on-incident" in result.stderr

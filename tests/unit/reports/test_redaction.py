@@ -50,8 +50,8 @@ def test_redaction_leaves_ordinary_words_and_versions(lab, run_analyze):
 
 def test_redaction_changes_no_verdict(lab):
     paths = [FIXTURES / "format-1" / "hang", FIXTURES / "format-1" / "crash"]
-    for number, (*_, text) in enumerate(LOGS.values()):
-        paths.append(lab.write(str(number), text))
+    for number, case in enumerate(LOGS.values()):
+        paths.append(lab.write(str(number), case.text))
 
     for path in paths:
         capture = evidence_at([path]).capture
