@@ -136,7 +136,7 @@ def test_a_stored_crash_and_a_log_get_pages(page, lab):
     assert page.texts(".badge") == ["CRASH"]
     assert page.visible("#tree .blamed .native")
 
-    *_, log = LOGS["torch 2.1"]
+    log = LOGS["torch 2.1"].text
     lab.flightrec("analyze", lab.write("log", log), "--html", page.path)
     page.open()
     assert "Watchdog caught" in page.texts("#quotes code")[0]

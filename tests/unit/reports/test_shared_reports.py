@@ -86,7 +86,7 @@ def test_evidence_is_never_written_over_but_an_earlier_report_is(run_analyze, tm
     ],
 )
 def test_a_file_that_cannot_be_written_is_refused_and_the_input_is_kept(lab, run_analyze, target, words):
-    *_, text = LOGS["killed"]
+    text = LOGS["killed"].text
     log = lab.write("log", text)
 
     assert_refused(run_analyze("log", "--html", target), words)
