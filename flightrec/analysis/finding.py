@@ -60,7 +60,7 @@ class Finding:
     failed_without_rank: CulpritActivity | None = None
     # The culprits that are not among the job's numbered ranks, and are known by their processes.
     culprit_processes: tuple[tuple[Rank, CulpritActivity], ...] = ()
-    # The waiters that this finding rests on, if no counter shows them.
+    # The waiters that this finding rests on, if no counter shows them. Other findings leave such waiters out.
     stack_waiters: tuple[Rank, ...] = ()
     # The failures that it rests on, the first one first.
     failures: tuple[Failure, ...] = ()

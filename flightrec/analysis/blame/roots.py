@@ -5,10 +5,9 @@ from collections import defaultdict
 from flightrec.analysis.activity.describe import activity_of, at_site_of_activity
 from flightrec.analysis.finding import CulpritActivity, Finding
 from flightrec.analysis.view.job import JobView
-from flightrec.analysis.view.peer_signs import is_in_torch_distributed
 from flightrec.analysis.view.rank import Rank
 from flightrec.analysis.view.roots import Roots, find_roots
-from flightrec.analysis.view.waits import KnownFrom, has_own_reason, wait_of
+from flightrec.analysis.view.waits import KnownFrom, has_own_reason, wait_of, waits_in_torch_distributed
 from flightrec.analysis.wording.phrases import join_clauses
 from flightrec.analysis.wording.roots import describe_chain, describe_lock_waits, describe_position
 from flightrec.analysis.wording.waits import who_waits
@@ -130,7 +129,7 @@ def _is_everyone_computing(job: JobView, roots: list[Rank]) -> bool:
 
 
 def _is_computing(rank: Rank) -> bool:
-    return rank.is_working and not is_in_torch_distributed(rank) and not has_own_reason(rank)
+    return rank.is_working and not waits_in_torch_distributed(rank) and not has_own_reason(rank)
 
 
 def _waiters_may_be_at_fault(job: JobView, waits: list[Wait], culprits: _Culprits) -> bool:

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from flightrec.analysis.finding import Finding
 from flightrec.analysis.view.job import JobView
-from flightrec.analysis.view.stack_waiters import op_on_stack
+from flightrec.analysis.view.waits import op_on_stack
 from flightrec.analysis.wording.waits import op_of
 from flightrec.evidence.frames import site_of
 from flightrec.evidence.verdict import Site, Waiting

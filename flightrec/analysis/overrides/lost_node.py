@@ -2,7 +2,7 @@
 
 from flightrec.analysis.finding import CulpritActivity, Finding
 from flightrec.analysis.view.job import JobView
-from flightrec.analysis.view.peer_signs import is_in_torch_distributed
+from flightrec.analysis.view.waits import waits_in_torch_distributed
 from flightrec.analysis.wording.phrases import join_clauses
 from flightrec.analysis.wording.waits import name_node, who_waits
 from flightrec.evidence import causes
@@ -49,7 +49,7 @@ def _effect_on_the_rest(job: JobView) -> str | None:
     if waits:
         return who_waits(job, waits)
 
-    waiters = [rank.number for rank in job.ranks.values() if is_in_torch_distributed(rank)]
+    waiters = [rank.number for rank in job.ranks.values() if waits_in_torch_distributed(rank)]
     if waiters:
         return f"{job.names.ranks(waiters, 'waits', 'wait')} in torch.distributed"
     return None

@@ -3,8 +3,8 @@
 from flightrec.analysis.activity.describe import activity_of, at_site_of_activity
 from flightrec.analysis.finding import Finding
 from flightrec.analysis.view.job import JobView
-from flightrec.analysis.view.peer_signs import is_in_torch_distributed
 from flightrec.analysis.view.rank import Rank
+from flightrec.analysis.view.waits import waits_in_torch_distributed
 from flightrec.analysis.wording.advice import LOOK_AT_WHAT_RANKS_SHARE, RUN_AGAIN
 from flightrec.evidence import causes
 from flightrec.evidence.ranges import sentence
@@ -50,7 +50,7 @@ def _is_plainly_stuck(job: JobView, rank: Rank, tearing_down: list[int]) -> bool
     """Returns whether it can be blamed with no collective to go by: it is alone, deadlocked, or holds up a teardown."""
     if job.size == 1 or rank.threads.mutex_cycle:
         return True
-    return bool(tearing_down) and not rank.has_left and not is_in_torch_distributed(rank)
+    return bool(tearing_down) and not rank.has_left and not waits_in_torch_distributed(rank)
 
 
 def _blame(job: JobView, stuck: list[Rank], tearing_down: list[int]) -> Finding:

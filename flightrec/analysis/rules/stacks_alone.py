@@ -4,11 +4,10 @@ from collections import defaultdict
 
 from flightrec.analysis.activity.describe import activity_of, at_site_of_activity
 from flightrec.analysis.finding import Finding
+from flightrec.analysis.view.call_progress import left_its_call
 from flightrec.analysis.view.job import JobView
-from flightrec.analysis.view.libraries import library_call
 from flightrec.analysis.view.rank import Rank
-from flightrec.analysis.view.stack_waiters import left_its_call, op_on_stack, split_by_stacks
-from flightrec.analysis.view.waits import has_own_reason
+from flightrec.analysis.view.waits import has_own_reason, op_on_stack, split_by_stacks, waits_in_uncounted_library
 from flightrec.analysis.wording.advice import LOOK_AT_WHAT_RANKS_SHARE
 from flightrec.analysis.wording.phrases import at_site, join_clauses
 from flightrec.evidence import causes
@@ -54,7 +53,7 @@ def _only_stacks_can_tell(job: JobView, ranks: list[Rank]) -> bool:
     # A job that has counters can still stall in a library that they do not cover.
     if job.waits or not job.capture.stalled_s:
         return False
-    return any(map(library_call, ranks))
+    return any(map(waits_in_uncounted_library, ranks))
 
 
 def _find_suspects(job: JobView, others: list[Rank]) -> list[Rank]:

@@ -8,8 +8,8 @@ from flightrec.analysis.finding import CulpritActivity, Finding
 from flightrec.analysis.view.graph import ends
 from flightrec.analysis.view.habits import broken_habit
 from flightrec.analysis.view.job import JobView
-from flightrec.analysis.view.peer_signs import is_in_torch_distributed
 from flightrec.analysis.view.rank import Rank
+from flightrec.analysis.view.waits import waits_in_torch_distributed
 from flightrec.analysis.wording.phrases import at_site
 from flightrec.analysis.wording.waits import name_call, who_waits
 from flightrec.evidence import causes
@@ -98,7 +98,7 @@ def _choose_culprits(job: JobView, cycle: set[int]) -> set[int]:
 
 
 def _is_surely_elsewhere(rank: Rank) -> bool:
-    return bool(rank.native_frames) and not is_in_torch_distributed(rank)
+    return bool(rank.native_frames) and not waits_in_torch_distributed(rank)
 
 
 def _largest_set_that_waits_alike(job: JobView, cycle: set[int]) -> set[int]:

@@ -106,6 +106,10 @@ class JobView:
             return None
         return self.ranks.get(number)
 
+    def owner_of(self, host: str, pid: int) -> Rank | None:
+        """Returns the rank that is that process, or has it as a child."""
+        return self._owners.get((host, pid))
+
     def unnumbered_ranks(self) -> list[Rank]:
         """Returns the ranks whose numbers are not known, under made-up ones."""
         ranks: list[Rank] = []
@@ -125,6 +129,14 @@ class JobView:
     def waits_in(self, group: Group) -> list[Wait]:
         """Returns the waits in a group's collectives."""
         return self._waits_by_group.get(group, [])
+
+    @cached_property
+    def _owners(self) -> dict[tuple[str, int], Rank]:
+        owners = {}
+        for rank in self.ranks.values():
+            for process in (rank.process, *rank.children):
+                owners[process.id.host, process.id.pid] = rank
+        return owners
 
     @cached_property
     def _waits_by_group(self) -> dict[Group, list[Wait]]:

@@ -5,9 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from flightrec.analysis.view.job import JobView
-from flightrec.analysis.view.peer_signs import is_in_store
 from flightrec.analysis.view.rank import Rank
-from flightrec.analysis.view.waits import wait_of
+from flightrec.analysis.view.waits import RankWait, wait_of, waits_in_store
 from flightrec.progress import Wait
 
 
@@ -31,16 +30,19 @@ class Link:
 def find_roots(job: JobView) -> Roots:
     """Follows the waits across groups, transfers and file locks."""
     awaited_in = _find_awaited(job)
-    awaited = [job.ranks[number] for number in sorted(awaited_in)]
-    roots = [rank for rank in awaited if not wait_of(job, rank).is_for_peers]
+    held_outside_calls = _held_outside_calls(job, sorted(awaited_in))
 
-    # A rank in the store most likely waits for a key from one of the other roots.
-    outside_the_store = [rank for rank in roots if not is_in_store(rank)]
-    if outside_the_store:
-        roots = outside_the_store
+    # Such a wait leads to another rank only through a file lock.
+    lock_waiters: defaultdict[int, list[Rank]] = defaultdict(list)
+    for rank, wait in held_outside_calls.items():
+        for holder in wait.leads_to:
+            lock_waiters[holder].append(rank)
 
-    lock_waiters = _find_lock_waiters(job, roots)
-    return Roots(_with_lock_holders(job, roots, lock_waiters), awaited_in, lock_waiters)
+    return Roots(
+        ranks=_with_lock_holders(job, held_outside_calls.keys(), lock_waiters),
+        awaited_in=awaited_in,
+        lock_waiters=dict(lock_waiters),
+    )
 
 
 def longest_chain(job: JobView, roots: Collection[int]) -> list[Link]:
@@ -53,14 +55,18 @@ def longest_chain(job: JobView, roots: Collection[int]) -> list[Link]:
     rank = next(reversed(toward_root))
     chain = []
     while rank in toward_root:
-        chain.append(toward_root[rank])
-        rank = toward_root[rank].awaited
+        link = toward_root[rank]
+        chain.append(link)
+        rank = link.awaited
     return chain
 
 
 def _find_awaited(job: JobView) -> dict[int, Wait]:
     # Waits for one call share their set of absent ranks, which is gone through only once.
-    distinct = {(wait.channel.group, wait.channel.kind, wait.absent): wait for wait in job.all_waits()}
+    distinct = {}
+    for wait in job.all_waits():
+        distinct[wait.group, wait.channel.kind, wait.absent] = wait
+
     awaited_in: dict[int, Wait] = {}
     for wait in distinct.values():
         for number in wait.absent:
@@ -68,30 +74,21 @@ def _find_awaited(job: JobView) -> dict[int, Wait]:
     return awaited_in
 
 
-def _find_lock_waiters(job: JobView, roots: list[Rank]) -> dict[int, list[Rank]]:
-    """Returns the roots that wait for a file lock that another rank holds, by the number of that rank."""
-    lock_pids = {}
-    for rank in roots:
-        thread = rank.thread
-        if thread is not None and thread.lock_pid:
-            lock_pids[rank] = thread.lock_pid
-    if not lock_pids:
-        return {}
+def _held_outside_calls(job: JobView, awaited: list[int]) -> dict[Rank, RankWait]:
+    """Returns those of the awaited ranks that no call with their peers holds, each with what it waits on."""
+    waits = {}
+    for number in awaited:
+        rank = job.ranks[number]
+        wait = wait_of(job, rank)
+        if not wait.is_for_peers:
+            waits[rank] = wait
 
-    owners = {}
-    for rank in job.ranks.values():
-        for process in (rank.process, *rank.children):
-            owners[process.id.host, process.id.pid] = rank
-
-    lock_waiters: defaultdict[int, list[Rank]] = defaultdict(list)
-    for rank, lock_pid in lock_pids.items():
-        holder = owners.get((rank.process.id.host, lock_pid))
-        if holder is not None and holder is not rank:
-            lock_waiters[holder.number].append(rank)
-    return dict(lock_waiters)
+    # A rank in the store most likely waits for a key from one of the others.
+    outside_the_store = {rank: wait for rank, wait in waits.items() if not waits_in_store(rank)}
+    return outside_the_store or waits
 
 
-def _with_lock_holders(job: JobView, roots: list[Rank], lock_waiters: dict[int, list[Rank]]) -> list[Rank]:
+def _with_lock_holders(job: JobView, roots: Collection[Rank], lock_waiters: dict[int, list[Rank]]) -> list[Rank]:
     """Returns the roots, with each lock's holder in place of the ranks that wait for it."""
     numbers = {rank.number for rank in roots}
     for holder, waiters in lock_waiters.items():
@@ -105,21 +102,34 @@ def _with_lock_holders(job: JobView, roots: list[Rank], lock_waiters: dict[int, 
 
 def _links_toward(job: JobView, roots: Collection[int]) -> dict[int, Link]:
     """Returns each waiter's first step toward its nearest root, nearest waiters first."""
-    # Waits are indexed by their shared sets of absent ranks, or a barrier would cost the square of its size.
-    waits_by_absent: defaultdict[frozenset[int], list[Wait]] = defaultdict(list)
-    for wait in job.all_waits():
-        waits_by_absent[wait.absent].append(wait)
-    sets_containing: defaultdict[int, list[frozenset[int]]] = defaultdict(list)
-    for absent in waits_by_absent:
-        for number in absent:
-            sets_containing[number].append(absent)
-
+    unvisited = _UnvisitedWaits(job)
     links: dict[int, Link] = {}
     queue = sorted(roots)
     for number in queue:
-        for absent in sets_containing[number]:
-            for wait in waits_by_absent.pop(absent, ()):
-                if wait.rank not in links and wait.rank not in roots:
-                    links[wait.rank] = Link(wait, awaited=number)
-                    queue.append(wait.rank)
+        for wait in unvisited.take_waits_for(number):
+            if wait.rank in links or wait.rank in roots:
+                continue
+            links[wait.rank] = Link(wait, awaited=number)
+            queue.append(wait.rank)
     return links
+
+
+class _UnvisitedWaits:
+    """The job's waits, indexed by their shared sets of absent ranks. A barrier would else cost its size squared."""
+
+    def __init__(self, job: JobView) -> None:
+        self._waits_by_absent: defaultdict[frozenset[int], list[Wait]] = defaultdict(list)
+        for wait in job.all_waits():
+            self._waits_by_absent[wait.absent].append(wait)
+
+        self._sets_containing: defaultdict[int, list[frozenset[int]]] = defaultdict(list)
+        for absent in self._waits_by_absent:
+            for number in absent:
+                self._sets_containing[number].append(absent)
+
+    def take_waits_for(self, number: int) -> list[Wait]:
+        """Removes and returns the waits from which that rank is absent."""
+        taken: list[Wait] = []
+        for absent in self._sets_containing[number]:
+            taken += self._waits_by_absent.pop(absent, ())
+        return taken

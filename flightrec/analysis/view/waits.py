@@ -1,15 +1,19 @@
 """The one answer to "what does this rank wait on?", from the counters, the backend, the stacks and the kernel.
 
 Blame goes to the ranks that others wait for, and whose own answer does not lead to another rank.
+The steps of the analysis ask this module. They do not read the signs that it weighs, which are in peer_signs.py,
+own_signs.py and libraries.py.
 """
 
 import enum
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from flightrec.analysis.view import own_signs, peer_signs
 from flightrec.analysis.view.job import JobView
+from flightrec.analysis.view.libraries import library_call
 from flightrec.analysis.view.rank import Rank
+from flightrec.analysis.view.threads import Stack
 from flightrec.evidence.backends import backend_of
 from flightrec.progress import Wait, absent_from, has_open_calls
 
@@ -53,30 +57,33 @@ class RankWait:
     known_from: KnownFrom
     # The open calls that hold it. Only counters can name them.
     calls: Sequence[Wait] = ()
+    # The other rank that holds a file lock that it waits for.
+    lock_holder: int | None = None
 
     @property
     def leads_to(self) -> frozenset[int]:
-        """The ranks that it is known to wait for."""
+        """The ranks that it is known to wait for: those that are absent from its calls, or its lock's holder."""
+        if self.lock_holder is not None:
+            return frozenset({self.lock_holder})
         return absent_from(self.calls)
 
     @property
     def is_for_peers(self) -> bool:
-        """Whether it may be held by other ranks, named or not. Such a rank is never the root of the waiting."""
+        """Whether it may be held by a call with other ranks, named or not. Such a rank is not at fault for that wait."""
         return self.on in (WaitsOn.COLLECTIVE, WaitsOn.TRANSFER, WaitsOn.DEVICE)
 
 
 def wait_of(job: JobView, rank: Rank) -> RankWait:
     """Returns what the rank waits on. A reason of its own comes first, since its open calls then do not hold it."""
-    wait = own_wait(rank) or wait_in_call(job, rank)
-    if wait is not None:
+    wait = _own_wait(rank)
+    if wait is None:
+        wait = wait_in_call(job, rank)
+    if wait is None:
+        wait = _likely_wait(job, rank)
+
+    if wait.is_for_peers:
         return wait
-    if _may_wait_for_collective_on_device(rank):
-        return RankWait(WaitsOn.DEVICE, KnownFrom.STACK)
-    if _may_wait_for_unrecorded_peer(job, rank):
-        return RankWait(WaitsOn.TRANSFER, KnownFrom.NOT_KNOWN)
-    if peer_signs.is_in_store(rank):
-        return RankWait(WaitsOn.STORE, KnownFrom.STACK)
-    return RankWait(WaitsOn.UNKNOWN, KnownFrom.NOT_KNOWN)
+    return replace(wait, lock_holder=_file_lock_holder(job, rank))
 
 
 def wait_in_call(job: JobView, rank: Rank) -> RankWait | None:
@@ -96,7 +103,54 @@ def wait_in_call(job: JobView, rank: Rank) -> RankWait | None:
     return None
 
 
-def own_wait(rank: Rank) -> RankWait | None:
+def has_own_reason(rank: Rank) -> bool:
+    """Returns whether something other than its peers is certain to be holding the rank."""
+    return _own_wait(rank) is not None
+
+
+# These ask where a rank's stack is, whatever its counters say and whatever else may hold it too.
+
+
+def waits_in_torch_distributed(rank: Rank) -> bool:
+    """Returns whether the rank waits inside torch.distributed, or did until it gave up."""
+    return peer_signs.is_in_torch_distributed(rank)
+
+
+def waits_in_store(rank: Rank) -> bool:
+    """Returns whether the rank waits for a key, which some other rank has yet to set."""
+    return peer_signs.is_in_store(rank)
+
+
+def waits_in_uncounted_library(rank: Rank) -> bool:
+    """Returns whether the rank is in a call of a library that has no counters, such as MPI."""
+    return library_call(rank) is not None
+
+
+def op_on_stack(rank: Rank) -> str:
+    """Returns the name of the call that a waiter's stack shows."""
+    if not peer_signs.is_in_torch_distributed(rank):
+        call = library_call(rank)
+        if call is not None:
+            return call.op
+    return peer_signs.torch_distributed_function(rank) or "a collective"
+
+
+def split_by_stacks(ranks: list[Rank]) -> tuple[list[Rank], list[Rank]]:
+    """Returns the ranks that wait for their peers, and the others, for a job whose counters are silent or missing."""
+    seen_waiting = {rank for rank in ranks if _is_seen_waiting(rank)}
+    waiting_stacks = {rank.frames for rank in seen_waiting}
+
+    waiters = []
+    others = []
+    for rank in ranks:
+        if rank in seen_waiting or _looks_like_a_waiter(rank, waiting_stacks):
+            waiters.append(rank)
+        else:
+            others.append(rank)
+    return waiters, others
+
+
+def _own_wait(rank: Rank) -> RankWait | None:
     """Returns what holds the rank, if it is certain to be something other than its peers."""
     if rank.gave_up:
         return None
@@ -119,9 +173,26 @@ def own_wait(rank: Rank) -> RankWait | None:
     return None
 
 
-def has_own_reason(rank: Rank) -> bool:
-    """Returns whether something other than its peers is certain to be holding the rank."""
-    return own_wait(rank) is not None
+def _likely_wait(job: JobView, rank: Rank) -> RankWait:
+    """Returns the wait of a rank that is in no call, and has no certain reason of its own."""
+    if _may_wait_for_collective_on_device(rank):
+        return RankWait(WaitsOn.DEVICE, KnownFrom.STACK)
+    if _may_wait_for_unrecorded_peer(job, rank):
+        return RankWait(WaitsOn.TRANSFER, KnownFrom.NOT_KNOWN)
+    if peer_signs.is_in_store(rank):
+        return RankWait(WaitsOn.STORE, KnownFrom.STACK)
+    return RankWait(WaitsOn.UNKNOWN, KnownFrom.NOT_KNOWN)
+
+
+def _file_lock_holder(job: JobView, rank: Rank) -> int | None:
+    """Returns the other rank that holds the file lock that this one waits for, itself or through a child."""
+    thread = rank.thread
+    if thread is None or not thread.lock_pid:
+        return None
+    holder = job.owner_of(rank.process.id.host, thread.lock_pid)
+    if holder is None or holder is rank:
+        return None
+    return holder.number
 
 
 def _may_wait_for_collective_on_device(rank: Rank) -> bool:
@@ -137,3 +208,31 @@ def _may_wait_for_unrecorded_peer(job: JobView, rank: Rank) -> bool:
     if rank.frames:
         return False
     return any(channel.peer in job.unrecorded for channel in rank.channels)
+
+
+def _is_seen_waiting(rank: Rank) -> bool:
+    """Returns whether the rank's own stacks show that it waits for its peers."""
+    if rank.is_halted:
+        return False
+    call = library_call(rank)
+    is_on_another_thread = call is not None and call.tid != rank.tid
+
+    # A rank whose stack changes may still be polling the thread that makes its call.
+    if rank.stack_changes and not is_on_another_thread:
+        return False
+    if peer_signs.is_in_torch_distributed(rank) or peer_signs.is_synchronizing_device(rank):
+        return True
+    if call is None:
+        return False
+
+    # Outside JAX, another thread's call does not hold a rank that has a reason of its own.
+    if is_on_another_thread and not peer_signs.is_in_jax(rank):
+        return not has_own_reason(rank)
+    return True
+
+
+def _looks_like_a_waiter(rank: Rank, waiting_stacks: set[Stack]) -> bool:
+    """Returns whether it is on a waiter's line. Without native frames, that is the best sign of being one."""
+    if rank.native_frames or rank.is_halted:
+        return False
+    return rank.frames in waiting_stacks

@@ -1,9 +1,13 @@
 """The one answer to what a rank waits on."""
 
+import re
+from pathlib import Path
+
 import pytest
 from evidence_builder import IN_ALL_REDUCE, at, capture, counter, group, rank
 from msgspec.structs import replace
 
+from flightrec import analysis
 from flightrec.analysis.view.build import view_of
 from flightrec.analysis.view.waits import KnownFrom, WaitsOn, wait_of
 from flightrec.evidence.records import Channel, Frame, ThreadState
@@ -81,3 +85,30 @@ def test_a_socket_under_torch_distributed_is_no_reason_of_its_own():
     wait = wait_of_first(in_system_call(inside, "read", peer="peer:29500"))
 
     assert wait.on is WaitsOn.COLLECTIVE
+
+
+def test_a_wait_for_a_file_lock_leads_to_the_rank_that_holds_it():
+    holder_pid = rank(1, IDLE, size=2).id.pid
+
+    wait = wait_of_first(in_system_call(first_rank(IDLE), "flock", lock_pid=holder_pid))
+
+    assert wait.on is WaitsOn.LOCK
+    assert wait.leads_to == {1}
+
+
+def test_a_file_lock_that_the_rank_holds_itself_leads_to_no_rank():
+    process = first_rank(IDLE)
+
+    wait = wait_of_first(in_system_call(process, "flock", lock_pid=process.id.pid))
+
+    assert not wait.leads_to
+
+
+@pytest.mark.parametrize("folder", ["rules", "overrides", "amendments", "blame", "fields"])
+def test_no_step_reads_the_signs_of_a_wait_for_itself(folder):
+    imports_signs = re.compile(r"^from flightrec\.analysis\.view.*\b(peer_signs|own_signs|libraries)\b", re.MULTILINE)
+    paths = list(Path(analysis.__file__).with_name(folder).rglob("*.py"))
+
+    assert paths
+    for path in paths:
+        assert not imports_signs.search(path.read_text()), f"{path.name} should ask view/waits.py"
