@@ -20,18 +20,23 @@ _USUAL_LAG = 2
 def overview(capture: Capture) -> tuple[Row, ...]:
     """Returns the rows, those with the fewest ranks first."""
     job = view_of(capture)
-    table = _Table(job)
+    rows = [_as_one_row(alike) for alike in _rows_that_are_alike(job)]
+    for node in capture.missing:
+        rows.append(Row(ranks=node.ranks, hosts=(node.host,), state="no word"))
+    rows.sort(key=lambda row: (len(row.ranks), row.ranks))
+    return tuple(rows)
 
+
+def _rows_that_are_alike(job: JobView) -> list[list[Row]]:
+    """Returns a row for each rank, with those together that can be shown as one."""
+    table = _Table(job)
     alike: defaultdict[object, list[Row]] = defaultdict(list)
     for rank in job.ranks.values():
         row = table.row_of(rank)
         is_running_freely = row.state == "running" and table.is_job_moving
         position = None if is_running_freely else (row.call, row.lag)
         alike[row.state, row.straggler, row.phase, position].append(row)
-
-    rows = [_as_one_row(same) for same in alike.values()]
-    rows += [Row(ranks=node.ranks, hosts=(node.host,), state="no word") for node in capture.missing]
-    return tuple(sorted(rows, key=lambda row: (len(row.ranks), row.ranks)))
+    return list(alike.values())
 
 
 class _Table:
@@ -50,34 +55,46 @@ class _Table:
         call = _call_to_show(rank, wait)
         lag = self._lag_of(rank)
         waiting_s = self._waiting_s(rank, wait, call)
+        still_s = process.still_s or 0
 
-        if (process.still_s or 0) > STILL_S:
+        if still_s > STILL_S:
             state = "in one call"
         elif wait is not None and waiting_s > _NOTICEABLE_S:
             state = "waiting"
         else:
-            state = "behind" if lag and not self.is_job_moving else "running"
+            state = self._state_without_wait(lag)
             waiting_s = 0.0
+        if rank.is_halted:
+            state = process.state
 
         is_lag_usual = self.is_job_moving and lag <= _USUAL_LAG
+        if is_lag_usual:
+            lag = 0
+
         return Row(
             ranks=(rank.number,),
             hosts=(process.id.host,),
-            state=process.state if rank.is_halted else state,
+            state=state,
             call=_name_call(rank, wait, call),
             waiting_s=waiting_s,
-            lag=0 if is_lag_usual else lag,
+            lag=lag,
             straggler=rank.number in self._stragglers,
             step=process.step,
             phase=process.phase,
         )
+
+    def _state_without_wait(self, lag: int) -> str:
+        if lag and not self.is_job_moving:
+            return "behind"
+        return "running"
 
     def _lag_of(self, rank: Rank) -> int:
         """Returns the most collectives by which the rank is behind in any group."""
         lag = 0
         for channel in rank.channels:
             if channel.kind == "collective" and not channel.closed:
-                lag = max(lag, self._furthest[channel.group] - channel.entered)
+                behind_by = self._furthest[channel.group] - channel.entered
+                lag = max(lag, behind_by)
         return lag
 
     def _waiting_s(self, rank: Rank, wait: Wait | None, call: Call | None) -> float:
@@ -90,10 +107,18 @@ class _Table:
 
 def _is_moving(job: JobView) -> bool:
     ranks = job.ranks.values()
-    if any(rank.ages_s and rank.ages_s[-1] < _NOTICEABLE_S for rank in ranks):
+    if any(map(_has_just_made_a_call, ranks)):
         return True
+    if all(rank.calls for rank in ranks):
+        return False
     # Where some ranks have given no calls, only the capture's own clock covers them.
-    return job.capture.stalled_s < _NOTICEABLE_S and not all(rank.calls for rank in ranks)
+    return job.capture.stalled_s < _NOTICEABLE_S
+
+
+def _has_just_made_a_call(rank: Rank) -> bool:
+    if not rank.ages_s:
+        return False
+    return rank.ages_s[-1] < _NOTICEABLE_S
 
 
 def _one_wait_of_each_rank(job: JobView) -> dict[int, Wait]:
@@ -129,12 +154,15 @@ def _name_call(rank: Rank, wait: Wait | None, call: Call | None) -> str:
 
 
 def _as_one_row(rows: list[Row]) -> Row:
+    """Joins rows that have one rank each."""
+    hosts = {row.hosts[0] for row in rows}
+    longest_wait_s = max(row.waiting_s for row in rows)
     steps = [row.step for row in rows if row.step is not None]
     return replace(
         rows[0],
         ranks=tuple(row.ranks[0] for row in rows),
-        hosts=tuple(sorted({row.hosts[0] for row in rows})),
-        waiting_s=round(max(row.waiting_s for row in rows), 1),
+        hosts=tuple(sorted(hosts)),
+        waiting_s=round(longest_wait_s, 1),
         lag=max(row.lag for row in rows),
         step=min(steps, default=None),
     )

@@ -52,16 +52,20 @@ def align(ranks: Mapping[int, Process]) -> list[Wait]:
 
     waits: list[Wait] = []
     for group, channels in _channels_by_group(ranks).items():
-        collectives = {number: channel for number, channel in channels if channel.kind == "collective"}
+        collectives, transfers = _split_by_kind(channels)
         if any(map(has_open_calls, collectives.values())):
             # A rank gets its ring as it enters `init_process_group`, so there, one with none has not entered.
             seen = set(ranks) if group.is_start_up else recorded
             waits += _collective_waits(group, collectives, seen)
-        if len(collectives) < len(channels):
-            transfers = [(number, channel) for number, channel in channels if channel.kind != "collective"]
+        if transfers:
             waits += _transfer_waits(transfers, recorded)
 
-    return [wait for wait in waits if not wait.channel.closed and ranks[wait.rank].state != "exited"]
+    live_waits = []
+    for wait in waits:
+        is_over = wait.channel.closed or ranks[wait.rank].state == "exited"
+        if not is_over:
+            live_waits.append(wait)
+    return live_waits
 
 
 def _channels_by_group(ranks: Mapping[int, Process]) -> dict[Group, list[_RankChannel]]:
@@ -76,14 +80,22 @@ def _channels_by_group(ranks: Mapping[int, Process]) -> dict[Group, list[_RankCh
     return by_group
 
 
+def _split_by_kind(channels: list[_RankChannel]) -> tuple[dict[int, Channel], list[_RankChannel]]:
+    """Returns a group's channels of collectives by rank, and its channels of transfers."""
+    collectives = {}
+    transfers = []
+    for number, channel in channels:
+        if channel.kind == "collective":
+            collectives[number] = channel
+        else:
+            transfers.append((number, channel))
+    return collectives, transfers
+
+
 def _collective_waits(group: Group, channels: Mapping[int, Channel], seen: set[int]) -> Iterator[Wait]:
     members = group.ranks()
     unseen = frozenset(members) - seen
-
-    counts = {}
-    for member in members:
-        if member in seen:
-            counts[member] = channels[member].entered if member in channels else 0
+    counts = _entered_counts(members, channels, seen)
     entered_by_all = min(counts.values(), default=0)
 
     absent_by_seq: dict[int, frozenset[int]] = {}
@@ -92,8 +104,22 @@ def _collective_waits(group: Group, channels: Mapping[int, Channel], seen: set[i
         if seq is None:
             continue
         if seq not in absent_by_seq:
-            absent_by_seq[seq] = frozenset(member for member, count in counts.items() if count < seq)
+            absent_by_seq[seq] = _yet_to_enter(seq, counts)
         yield Wait(number, channel, seq, absent_by_seq[seq], unseen)
+
+
+def _entered_counts(members: Iterable[int], channels: Mapping[int, Channel], seen: set[int]) -> dict[int, int]:
+    """Returns how many collectives each member has entered, for the members that can be seen."""
+    counts = {}
+    for member in members:
+        if member in seen:
+            channel = channels.get(member)
+            counts[member] = 0 if channel is None else channel.entered
+    return counts
+
+
+def _yet_to_enter(seq: int, counts: dict[int, int]) -> frozenset[int]:
+    return frozenset(member for member, count in counts.items() if count < seq)
 
 
 def _oldest_open_call(channel: Channel, entered_by_all: int) -> int | None:
@@ -105,7 +131,8 @@ def _oldest_open_call(channel: Channel, entered_by_all: int) -> int | None:
 
     # On a device, collectives run in order, far behind the CPU: what is stuck is the oldest, whoever has queued
     # fewest. Where they finish in any order, a missing peer is the better evidence.
-    if is_fresh(channel) and (not is_ahead or backend_of(channel.group).finishes_in_order):
+    is_missing_peer_better = is_ahead and not backend_of(channel.group).finishes_in_order
+    if is_fresh(channel) and not is_missing_peer_better:
         return completed + 1
 
     # A stale counter says nothing, but a collective cannot complete before all have entered it.
@@ -115,40 +142,50 @@ def _oldest_open_call(channel: Channel, entered_by_all: int) -> int | None:
 
 
 def _transfer_waits(transfers: list[_RankChannel], recorded: set[int]) -> Iterator[Wait]:
-    counts: dict[tuple[int, str, int | None], int] = {}
+    counts = _TransferCounts(transfers)
     for number, channel in transfers:
-        counts[number, channel.kind, channel.peer] = channel.entered
-    unreceived = _count_unreceived(transfers)
-
-    for number, channel in transfers:
-        peer = channel.peer
-        if peer is None:
-            # A receive from any source waits if the rank has posted more receives than it has been sent.
-            if unreceived[number] < 0:
-                yield Wait(number, channel, channel.entered)
+        if channel.peer is None:
+            wait = counts.wait_for_any_source(number, channel)
+        elif channel.peer in recorded:
+            wait = counts.wait_for_peer(number, channel, channel.peer)
+        else:
             continue
-        if peer not in recorded:
-            continue
+        if wait is not None:
+            yield wait
 
+
+class _TransferCounts:
+    """The sends and receives that the members of one group have entered."""
+
+    def __init__(self, transfers: list[_RankChannel]) -> None:
+        # The count of each channel, by its rank, its kind and its peer.
+        self._entered: dict[tuple[int, str, int | None], int] = {}
+        # For each rank, the sends to it less the receives that it has posted.
+        self._unreceived: Counter[int | None] = Counter()
+        for number, channel in transfers:
+            self._entered[number, channel.kind, channel.peer] = channel.entered
+            if channel.kind == "send":
+                self._unreceived[channel.peer] += channel.entered
+            else:
+                self._unreceived[number] -= channel.entered
+
+    def wait_for_any_source(self, number: int, channel: Channel) -> Wait | None:
+        """Returns a wait if the rank has posted more receives than it has been sent."""
+        if self._unreceived[number] < 0:
+            return Wait(number, channel, channel.entered)
+        return None
+
+    def wait_for_peer(self, number: int, channel: Channel, peer: int) -> Wait | None:
+        """Returns a wait if the peer has not entered its side of every transfer on the channel."""
         is_send = channel.kind == "send"
         other_side = "recv" if is_send else "send"
-        matched = counts.get((peer, other_side, number), 0)
+        matched = self._entered.get((peer, other_side, number), 0)
         if channel.entered <= matched:
-            continue
+            return None
 
-        peer_takes_from_any = is_send and (peer, "recv", None) in counts
+        peer_takes_from_any = is_send and (peer, "recv", None) in self._entered
         if not peer_takes_from_any:
-            yield Wait(number, channel, matched + 1, frozenset({peer}))
-        elif unreceived[peer] > 0:
-            yield Wait(number, channel, channel.entered, frozenset({peer}))
-
-
-def _count_unreceived(transfers: list[_RankChannel]) -> Counter[int | None]:
-    """Returns, for each rank, the sends to it less the receives that it has posted."""
-    unreceived: Counter[int | None] = Counter()
-    for number, channel in transfers:
-        if channel.kind == "send":
-            unreceived[channel.peer] += channel.entered
-        else:
-            unreceived[number] -= channel.entered
-    return unreceived
+            return Wait(number, channel, matched + 1, absent=frozenset({peer}))
+        if self._unreceived[peer] > 0:
+            return Wait(number, channel, channel.entered, absent=frozenset({peer}))
+        return None

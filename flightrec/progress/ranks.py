@@ -18,13 +18,10 @@ def current_ranks(processes: Iterable[Process]) -> tuple[dict[int, Process], set
     if len(by_number) == len(ranks):
         return _in_order(by_number), set()
 
-    ranks = _of_latest_attempt(_without_launchers(ranks))
-    living_last = sorted(ranks, key=lambda process: (process.state != "exited", process.id))
-    by_number = {process.rank or 0: process for process in living_last}
-
-    claims = Counter(process.rank for process in living_last if process.state != "exited")
-    duplicates = {number for number in by_number if claims[number] > 1}
-    return _in_order(by_number), duplicates
+    ranks = _without_launchers(ranks)
+    ranks = _of_latest_attempt(ranks)
+    by_number = _one_of_each_number(ranks)
+    return _in_order(by_number), _duplicate_numbers(ranks)
 
 
 def expected_ranks(ranks: Mapping[int, Process]) -> set[int]:
@@ -37,10 +34,7 @@ def expected_ranks(ranks: Mapping[int, Process]) -> set[int]:
 
 def phase_limit_s(ranks: Iterable[Process]) -> float | None:
     """Returns the longest timeout of the phases that living ranks are in."""
-    limits = []
-    for process in ranks:
-        if process.phase_limit_s and process.state != "exited":
-            limits.append(process.phase_limit_s)
+    limits = [process.phase_limit_s for process in _living(ranks) if process.phase_limit_s]
     return max(limits, default=None)
 
 
@@ -49,12 +43,14 @@ def standing_still(ranks: Iterable[Process]) -> set[int]:
 
     In a job with no counters, this is the only sign of a stall.
     """
-    living = [process for process in ranks if process.state != "exited"]
+    living = _living(ranks)
     still = set()
     for process in living:
         if process.still_s is not None and process.still_s > STILL_S:
             still.add(process.rank or 0)
-    if 2 * len(still) < len(living):
+
+    are_fewer_than_half = 2 * len(still) < len(living)
+    if are_fewer_than_half:
         return set()
     return still
 
@@ -82,15 +78,41 @@ def _without_launchers(ranks: list[Process]) -> list[Process]:
     kept = []
     for process in ranks:
         fits = process.rank not in taken and process.world_size in world_sizes
-        if fits or not process.presumed:
+        is_launcher = process.presumed and not fits
+        if not is_launcher:
             kept.append(process)
     return kept
 
 
 def _of_latest_attempt(ranks: list[Process]) -> list[Process]:
-    latest = max((process.id.attempt for process in ranks), default=0)
-    # Each replica restarts by itself, so its attempts cannot be compared with another's.
-    return [process for process in ranks if process.id.attempt == latest or process.replica]
+    attempts = [process.id.attempt for process in ranks]
+    latest = max(attempts, default=0)
+
+    kept = []
+    for process in ranks:
+        # Each replica restarts by itself, so its attempts cannot be compared with another's.
+        if process.replica or process.id.attempt == latest:
+            kept.append(process)
+    return kept
+
+
+def _one_of_each_number(ranks: list[Process]) -> dict[int, Process]:
+    """Returns a process for each number. A living one displaces one that has exited, and then the highest id wins."""
+    living_last = sorted(ranks, key=lambda process: (process.state != "exited", process.id))
+    by_number = {}
+    for process in living_last:
+        by_number[process.rank or 0] = process
+    return by_number
+
+
+def _duplicate_numbers(ranks: list[Process]) -> set[int]:
+    """Returns the numbers that more than one living process claims."""
+    claims = Counter(process.rank or 0 for process in _living(ranks))
+    return {number for number, count in claims.items() if count > 1}
+
+
+def _living(ranks: Iterable[Process]) -> list[Process]:
+    return [process for process in ranks if process.state != "exited"]
 
 
 def _in_order(by_number: dict[int, Process]) -> dict[int, Process]:

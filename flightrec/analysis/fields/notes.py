@@ -3,6 +3,7 @@
 They keep a reader from taking silence for health.
 """
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -20,7 +21,7 @@ _MOST_DEVICES = 4
 
 def notes_before_finding(job: JobView) -> list[str]:
     """Returns what may matter more than the finding's own evidence: silent nodes and faulty GPUs."""
-    faulty = [device for device in job.capture.devices if device.xids or device.ecc_errors or device.error]
+    faulty = list(filter(_is_faulty, job.capture.devices))
     devices = [_describe_device(job, device) for device in faulty[:_MOST_DEVICES]]
     return [*_missing_nodes(job), *devices]
 
@@ -54,18 +55,29 @@ def _missing_nodes(job: JobView) -> Iterator[str]:
         yield f"Missing from this capture: {join_clauses(clauses)}."
 
 
-def _describe_device(job: JobView, device: Device) -> str:
+def _is_faulty(device: Device) -> bool:
+    return bool(device.xids or device.ecc_errors or device.error)
+
+
+def _ranks_using(job: JobView, device: Device) -> list[int]:
     users = []
     for number, rank in job.ranks.items():
-        if rank.process.id.host == device.host and rank.process.id.pid in device.pids:
+        process_id = rank.process.id
+        if process_id.host == device.host and process_id.pid in device.pids:
             users.append(number)
+    return users
+
+
+def _describe_device(job: JobView, device: Device) -> str:
+    users = _ranks_using(job, device)
     name = f"GPU {device.index} on {device.host}"
     if users:
         name += f" ({job.names.ranks(users)})"
 
     signs = []
     if device.xids:
-        signs.append(f"Xid {', '.join(map(str, device.xids))}")
+        xids = ", ".join(map(str, device.xids))
+        signs.append(f"Xid {xids}")
     if device.ecc_errors:
         signs.append(f"{device.ecc_errors} uncorrected ECC errors")
     if device.error:
@@ -74,9 +86,13 @@ def _describe_device(job: JobView, device: Device) -> str:
 
 
 def _order_to_end(job: JobView, finding: Finding) -> Iterator[str]:
-    if job.capture.trigger == "stop" and finding.kind != "stopped":
-        by_signal = f" by {job.capture.stop_signal}" if job.capture.stop_signal else ""
-        yield f"The job was ended{by_signal} while it was stuck. The stacks are from before that."
+    was_ended_while_stuck = job.capture.trigger == "stop" and finding.kind != "stopped"
+    if not was_ended_while_stuck:
+        return
+    by_signal = ""
+    if job.capture.stop_signal:
+        by_signal = f" by {job.capture.stop_signal}"
+    yield f"The job was ended{by_signal} while it was stuck. The stacks are from before that."
 
 
 def _earlier_failures_of_children(job: JobView, finding: Finding) -> Iterator[str]:
@@ -96,7 +112,9 @@ def _edited_files(job: JobView, finding: Finding) -> Iterator[str]:
 
     names = set()
     for stack in distinct.values():
-        names |= {frame.file.rpartition("/")[2] for frame in user_frames(stack) if frame.edited}
+        for frame in user_frames(stack):
+            if frame.edited:
+                names.add(os.path.basename(frame.file))
     for name in sorted(names):
         yield f"{name} has changed since the job started, so it is not quoted. Line numbers are the earlier version's."
 
@@ -105,13 +123,19 @@ def _missing_native_stack(finding: Finding) -> Iterator[str]:
     failure = finding.first_failure
     if failure is None or failure.process is None:
         return
-    if failure.fault.how == "signal" and not failure.native_frames:
+    lacks_native_stack = failure.fault.how == "signal" and not failure.native_frames
+    if lacks_native_stack:
         for note in failure.process.notes:
             yield f"Not captured: {note}."
 
 
 def _limits_of_files(job: JobView, finding: Finding) -> Iterator[str]:
-    without_stack = [number for number in finding.culprits if number not in job.ranks or not job.ranks[number].frames]
+    without_stack = []
+    for number in finding.culprits:
+        rank = job.rank(number)
+        if rank is None or not rank.frames:
+            without_stack.append(number)
+
     if finding.kind == "hang" and without_stack:
         yield f"These files cannot tell what {job.names.ranks(without_stack, 'was', 'were')} doing."
     elif finding.kind == "crash" and finding.failures:
@@ -121,7 +145,8 @@ def _limits_of_files(job: JobView, finding: Finding) -> Iterator[str]:
 def _unrecorded_ranks(job: JobView) -> Iterator[str]:
     unrecorded = job.unrecorded & job.reachable
     # Where no rank at all is recorded, the finding says so.
-    if unrecorded and any(rank.process.ring for rank in job.ranks.values()):
+    is_any_recorded = any(rank.process.ring for rank in job.ranks.values())
+    if unrecorded and is_any_recorded:
         yield sentence(f"{job.names.ranks(unrecorded, 'is', 'are')} not recorded.")
 
 
@@ -129,7 +154,8 @@ def _notes_of_ranks(job: JobView) -> Iterator[str]:
     """Yields the agents' reasons for each stack or ring that is missing."""
     ranks_by_note: defaultdict[str, list[int]] = defaultdict(list)
     for rank in job.ranks.values():
-        if rank.frames and rank.process.ring:
+        lacks_nothing = rank.frames and rank.process.ring
+        if lacks_nothing:
             continue
         for note in rank.process.notes:
             ranks_by_note[note].append(rank.number)

@@ -1,5 +1,7 @@
 """The override for ranks that wait for, or have lost, a node that has gone silent."""
 
+from dataclasses import replace
+
 from flightrec.analysis.finding import CulpritActivity, Finding
 from flightrec.analysis.view.job import JobView
 from flightrec.analysis.view.waits import waits_in_torch_distributed
@@ -8,6 +10,7 @@ from flightrec.analysis.wording.waits import name_node, who_waits
 from flightrec.evidence import causes
 from flightrec.evidence.ranges import sentence
 from flightrec.evidence.records import Process
+from flightrec.evidence.verdict import Kind
 
 # This is two heartbeats. Ends that are closer together cannot be put in order.
 _CLEARLY_FIRST_S = 0.5
@@ -60,7 +63,7 @@ def _lost_nodes(job: JobView, effect: str) -> Finding:
     losses = [f"{name_node(job, node)} is lost" for node in job.missing_nodes]
     hosts = ", ".join(node.host for node in job.missing_nodes[:_MOST_HOSTS])
     return Finding(
-        kind="crash" if job.lost_a_peer else "hang",
+        kind=_kind_of_loss(job),
         cause=causes.NODE_LOST,
         summary=sentence(f"{join_clauses(losses)}; {effect}."),
         confidence="medium",
@@ -73,28 +76,52 @@ def _lost_nodes(job: JobView, effect: str) -> Finding:
 
 def _ended_unheard(job: JobView, vanished: list[Process], effect: str) -> Finding:
     """Blames a rank only if it alone went first, and a peer has felt it go."""
-    longest_s = max(process.vanished_s or 0 for process in vanished)
-    first = [process for process in vanished if longest_s - (process.vanished_s or 0) < _CLEARLY_FIRST_S]
+    first = _first_to_vanish(vanished)
     numbers = [process.rank or 0 for process in first]
     hosts = sorted({process.id.host for process in first})
+    where = ", ".join(hosts[:_MOST_HOSTS])
     next_step = "Read srun's lines for how that task ended. With `srun flightrec run --`, flightrec sees that itself."
 
-    culprits = {}
     who = job.names.ranks(numbers, "seems to have", "seem to have")
-    if job.lost_a_peer and len(first) == 1:
-        who = job.names.ranks(numbers, "has", "have")
-        culprits[numbers[0]] = CulpritActivity(
-            cause=causes.EXITED,
-            singular="has ended",
-            plural="have ended",
-            next_step=next_step,
-        )
-    return Finding(
-        kind="crash" if job.lost_a_peer else "hang",
-        cause=causes.EXITED if culprits else causes.UNKNOWN,
-        summary=sentence(f"{who} ended on {', '.join(hosts[:_MOST_HOSTS])}; {effect}."),
-        confidence="medium" if culprits else "low",
-        culprits=culprits,
+    without_culprit = Finding(
+        kind=_kind_of_loss(job),
+        cause=causes.UNKNOWN,
+        summary=sentence(f"{who} ended on {where}; {effect}."),
+        confidence="low",
         evidence=("The agent there was killed, as a scheduler does when a node's last task has ended.",),
         next_steps=(next_step,),
     )
+    went_alone = len(first) == 1
+    if not went_alone or not job.lost_a_peer:
+        return without_culprit
+
+    who = job.names.ranks(numbers, "has", "have")
+    activity = CulpritActivity(
+        cause=causes.EXITED,
+        singular="has ended",
+        plural="have ended",
+        next_step=next_step,
+    )
+    return replace(
+        without_culprit,
+        cause=causes.EXITED,
+        summary=sentence(f"{who} ended on {where}; {effect}."),
+        confidence="medium",
+        culprits={numbers[0]: activity},
+    )
+
+
+def _first_to_vanish(vanished: list[Process]) -> list[Process]:
+    """Returns the rank that has been gone longest, and those that went too soon after it to tell apart."""
+    longest_s = max(process.vanished_s or 0 for process in vanished)
+    first = []
+    for process in vanished:
+        gone_s = process.vanished_s or 0
+        if longest_s - gone_s < _CLEARLY_FIRST_S:
+            first.append(process)
+    return first
+
+
+def _kind_of_loss(job: JobView) -> Kind:
+    """Returns whether the loss has crashed the other ranks, or has left them hanging."""
+    return "crash" if job.lost_a_peer else "hang"

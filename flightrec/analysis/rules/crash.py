@@ -15,7 +15,9 @@ def find_crash(job: JobView) -> Finding | None:
     if job.capture.trigger != "fault":
         return None
     failures = _failures_that_count(job)
-    if not failures or failures[0].is_timeout:
+    if not failures:
+        return None
+    if failures[0].is_timeout:
         return None
 
     suspects = _find_suspects(failures)
@@ -26,14 +28,23 @@ def find_crash(job: JobView) -> Finding | None:
     alike = [failure for failure in suspects if failure.is_like(first)]
     if covers_the_job(job, alike):
         return blame_what_ranks_share(job, first)
-    in_time = [failure for failure in alike if failure is first or not failure.fault.late]
-    return blame_failures(job, in_time)
+
+    blamed = []
+    for failure in alike:
+        is_in_time = not failure.fault.late
+        if is_in_time or failure is first:
+            blamed.append(failure)
+    return blame_failures(job, blamed)
 
 
 def _failures_that_count(job: JobView) -> list[Failure]:
     """Returns the failures that could have begun the crash or could say something of it, in order."""
     serious = [failure for failure in job.failures if not _is_harmless(failure)]
-    failures = [failure for failure in serious if not _was_killed_later(failure, first=serious[0])]
+    if not serious:
+        return []
+
+    first = serious[0]
+    failures = [failure for failure in serious if not _was_killed_later(failure, first)]
     if job.is_from_files:
         in_time = [failure for failure in failures if not failure.fault.late]
         return _in_likeliest_order(in_time)
@@ -50,9 +61,13 @@ def _is_harmless(failure: Failure) -> bool:
 def _was_killed_later(failure: Failure, first: Failure) -> bool:
     """Returns whether the rank was still alive at the capture, and so is not what the others had lost."""
     was_alive = failure.process is not None and failure.process.state != "exited"
-    is_later = failure.fault.late and failure.fault.at_s - first.fault.at_s > _NOTICE_LAG_S
+    if not was_alive:
+        return False
     was_killed = failure.is_bare_exit and bool(failure.fault.signal)
-    return was_alive and is_later and was_killed
+    if not was_killed:
+        return False
+    delay_s = failure.fault.at_s - first.fault.at_s
+    return failure.fault.late and delay_s > _NOTICE_LAG_S
 
 
 def _in_likeliest_order(failures: list[Failure]) -> list[Failure]:
@@ -60,15 +75,24 @@ def _in_likeliest_order(failures: list[Failure]) -> list[Failure]:
 
     A rank's own error comes before a timeout, unless it is known to be the later because both are of one host.
     """
-    own_errors = [failure for failure in failures if failure.is_own and not failure.is_bare_exit]
+    own_errors = list(filter(_is_own_error, failures))
     if not own_errors:
-        return sorted(failures, key=lambda failure: not failure.is_timeout)
+        return _with_timeouts_first(failures)
 
     first = failures[0]
-    if first.is_timeout and own_errors[0].fault.id.host != first.fault.id.host:
+    are_of_one_host = own_errors[0].fault.id.host == first.fault.id.host
+    if first.is_timeout and not are_of_one_host:
         reactions = [failure for failure in failures if not failure.is_own]
         return own_errors + reactions
     return failures
+
+
+def _is_own_error(failure: Failure) -> bool:
+    return failure.is_own and not failure.is_bare_exit
+
+
+def _with_timeouts_first(failures: list[Failure]) -> list[Failure]:
+    return sorted(failures, key=lambda failure: not failure.is_timeout)
 
 
 def _find_suspects(failures: list[Failure]) -> list[Failure]:
@@ -80,19 +104,25 @@ def _find_suspects(failures: list[Failure]) -> list[Failure]:
 
 
 def _own_failures(failures: list[Failure]) -> list[Failure]:
-    own = [failure for failure in failures if failure.is_own and not failure.fault.minor]
+    """Returns the serious failures that no other process caused, the likeliest first."""
+    serious = [failure for failure in failures if not failure.fault.minor]
+    own = [failure for failure in serious if failure.is_own]
+    own = _prefer_failed_ranks(own)
+    own = _prefer_surely_own(own)
+    return _with_exit_before_abort(own)
 
-    # A child that its rank has outlived is not why another rank failed.
+
+def _prefer_failed_ranks(own: list[Failure]) -> list[Failure]:
+    """Drops the children that their ranks have outlived, if any failure is left. They are not why a rank failed."""
     failed_ranks = {failure.fault.rank for failure in own if not failure.fault.child}
     of_failed_ranks = [failure for failure in own if failure.fault.rank in failed_ranks]
-    if of_failed_ranks:
-        own = of_failed_ranks
+    return of_failed_ranks or own
 
+
+def _prefer_surely_own(own: list[Failure]) -> list[Failure]:
+    """Drops the failures that may be peer failures after all, if any failure is left."""
     surely_own = [failure for failure in own if not _may_have_lost_a_peer(failure)]
-    if surely_own:
-        own = surely_own
-
-    return _with_exit_before_abort(own)
+    return surely_own or own
 
 
 def _may_have_lost_a_peer(failure: Failure) -> bool:
@@ -108,12 +138,15 @@ def _with_exit_before_abort(own: list[Failure]) -> list[Failure]:
     if not own:
         return own
     abort = own[0].fault
-    if abort.how != "signal" or abort.signal != "SIGABRT":
+    is_abort = abort.how == "signal" and abort.signal == "SIGABRT"
+    if not is_abort:
         return own
 
     for failure in own:
-        is_at_the_same_time = failure.fault.at_s - abort.at_s < _NOTICE_LAG_S
-        if failure.is_bare_exit and is_at_the_same_time and not failure.fault.late:
+        if failure.fault.late or not failure.is_bare_exit:
+            continue
+        delay_s = failure.fault.at_s - abort.at_s
+        if delay_s < _NOTICE_LAG_S:
             others = [other for other in own if other is not failure]
             return [failure, *others]
     return own
@@ -121,18 +154,25 @@ def _with_exit_before_abort(own: list[Failure]) -> list[Failure]:
 
 def _waited_for_ended_rank(failure: Failure, first: Failure) -> bool:
     """Returns whether it failed while it waited, after another rank had been told to end."""
-    return first.was_told_to_end and first.fault.at_s < failure.fault.at_s and failure.was_ahead
+    if not first.was_told_to_end:
+        return False
+    is_later = failure.fault.at_s > first.fault.at_s
+    return is_later and failure.was_ahead
 
 
 def _ended_alone(failures: list[Failure]) -> list[Failure]:
     """Returns the one rank that was told to end while the rest were not, if there is one."""
     from_outside = list(filter(_was_ended_from_outside, failures))
-    if len(from_outside) == 1 and len(failures) > 1:
+    if not from_outside:
+        return _ended_first_by_launcher(failures)
+    is_one_of_several = len(from_outside) == 1 and len(failures) > 1
+    if is_one_of_several:
         return from_outside
-    if from_outside:
-        return []
+    return []
 
-    # The launcher ended them all. One that it ended before anything else failed is what the others lost.
+
+def _ended_first_by_launcher(failures: list[Failure]) -> list[Failure]:
+    """Returns a rank that the launcher ended before anything else failed, which is what the others lost."""
     others = [failure for failure in failures if not failure.was_told_to_end]
     if not others:
         return []
@@ -151,6 +191,7 @@ def _find_order_to_end(job: JobView, failures: list[Failure]) -> Finding | None:
     from_outside = list(filter(_was_ended_from_outside, failures))
     if not from_outside:
         return None
-    if len(from_outside) == 1 and job.size > 1:
+    is_one_of_several = len(from_outside) == 1 and job.size > 1
+    if is_one_of_several:
         return blame_failures(job, from_outside)
     return blame_outside_signal(job, from_outside[0].fault.signal)

@@ -1,6 +1,7 @@
 """The rule for a job whose counters are silent or missing: stacks say who waits, and who is elsewhere is waited for."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 from flightrec.analysis.activity.describe import activity_of, at_site_of_activity
 from flightrec.analysis.finding import Finding
@@ -39,19 +40,29 @@ def judge_by_stacks_alone(job: JobView) -> Finding | None:
 
 
 def _ranks_to_judge(job: JobView) -> list[Rank]:
-    # Replicas go on without one that has left.
-    ranks = [rank for rank in job.ranks.values() if not (rank.process.replica and rank.has_left)]
+    ranks = []
+    for rank in job.ranks.values():
+        # Replicas go on without one that has left.
+        is_departed_replica = rank.process.replica and rank.has_left
+        if not is_departed_replica:
+            ranks.append(rank)
     return ranks or job.unnumbered_ranks()
 
 
 def _only_stacks_can_tell(job: JobView, ranks: list[Rank]) -> bool:
     is_one_process = job.size == 1 and not job.is_from_files
-    if is_one_process or job.duplicates or any(rank.gave_up for rank in ranks):
+    if is_one_process or job.duplicates:
         return False
-    if not any(rank.process.ring for rank in ranks):
+    if any(rank.gave_up for rank in ranks):
+        return False
+
+    has_counters = any(rank.process.ring for rank in ranks)
+    if not has_counters:
         return True
+
     # A job that has counters can still stall in a library that they do not cover.
-    if job.waits or not job.capture.stalled_s:
+    is_stalled_outside_counters = bool(job.capture.stalled_s) and not job.waits
+    if not is_stalled_outside_counters:
         return False
     return any(map(waits_in_uncounted_library, ranks))
 
@@ -59,22 +70,35 @@ def _only_stacks_can_tell(job: JobView, ranks: list[Rank]) -> bool:
 def _find_suspects(job: JobView, others: list[Rank]) -> list[Rank]:
     """Returns those of the other ranks that are surely not waiting. Any that are stuck displace those that work."""
     elsewhere = [rank for rank in others if _is_surely_elsewhere(job, rank)]
-    stuck = [rank for rank in elsewhere if has_own_reason(rank) or not rank.is_working]
+    stuck = list(filter(_is_stuck, elsewhere))
     return stuck or elsewhere
+
+
+def _is_stuck(rank: Rank) -> bool:
+    return has_own_reason(rank) or not rank.is_working
 
 
 def _is_surely_elsewhere(job: JobView, rank: Rank) -> bool:
     """A rank whose native frames are missing may be waiting too, in a call that looks like any other."""
-    if has_own_reason(rank) or rank.native_frames or rank.stack_changes:
+    if has_own_reason(rank):
         return True
-    if rank.thread is not None and "sleep" in rank.thread.syscall:
+    if rank.native_frames or rank.stack_changes:
         return True
+    is_asleep = rank.thread is not None and "sleep" in rank.thread.syscall
+    if is_asleep:
+        return True
+    # A dump has no more to go by than its frames.
+    return job.is_from_files and _is_in_another_library(rank)
 
-    # A dump has no more to go by than its frames. A line in torch may wait, and so may the user's `loss.item()`.
-    if not job.is_from_files or not rank.frames:
+
+def _is_in_another_library(rank: Rank) -> bool:
+    """Returns whether it is neither in torch, where a line may wait, nor in the user's code, as `loss.item()` is."""
+    if not rank.frames:
         return False
     innermost = rank.frames[0]
-    return "/torch/" not in innermost.file and innermost not in rank.user_frames
+    if "/torch/" in innermost.file:
+        return False
+    return innermost not in rank.user_frames
 
 
 def _blame(job: JobView, suspects: list[Rank], waiters: list[Rank]) -> Finding:
@@ -83,23 +107,32 @@ def _blame(job: JobView, suspects: list[Rank], waiters: list[Rank]) -> Finding:
     clauses = []
     evidence = ["This is from stacks alone: the others are inside a collective, and it is not."]
     for rank, activity in activities.items():
-        clauses.append(f"{_name(job, [rank])} {activity.singular}{at_site_of_activity(rank, activity)}")
+        who = _name(job, [rank])
+        where = at_site_of_activity(rank, activity)
+        clauses.append(f"{who} {activity.singular}{where}")
         if activity.evidence:
             evidence.append(sentence(activity.evidence) + ".")
     next_steps = dict.fromkeys(activity.next_step for activity in activities.values())
 
-    are_numbered = bool(job.ranks)
-    by_number = {rank.number: activity for rank, activity in activities.items()}
-    return Finding(
+    finding = Finding(
         cause=activities[suspects[0]].cause,
         summary=sentence(f"{join_clauses(clauses)}; {_who_waits(job, waiters)}."),
         confidence="medium",
-        culprits=by_number if are_numbered else {},
-        culprit_processes=() if are_numbered else tuple(activities.items()),
-        stack_waiters=tuple(waiters) if are_numbered else (),
+        stack_waiters=_numbered_waiters(job, waiters),
         evidence=tuple(evidence),
         next_steps=(*next_steps, *_steps_for_unseen_ranks(job)),
     )
+    if not job.ranks:
+        return replace(finding, culprit_processes=tuple(activities.items()))
+    by_number = {rank.number: activity for rank, activity in activities.items()}
+    return replace(finding, culprits=by_number)
+
+
+def _numbered_waiters(job: JobView, waiters: list[Rank]) -> tuple[Rank, ...]:
+    """Returns the waiters, unless their numbers are made up and so must not reach the verdict."""
+    if not job.ranks:
+        return ()
+    return tuple(waiters)
 
 
 def _cannot_tell(job: JobView, waiters: list[Rank], question: str) -> Finding:
@@ -107,7 +140,7 @@ def _cannot_tell(job: JobView, waiters: list[Rank], question: str) -> Finding:
         cause=causes.UNKNOWN,
         summary=sentence(f"{_who_waits(job, waiters)}. Cannot tell {question}."),
         confidence="low",
-        stack_waiters=tuple(waiters) if job.ranks else (),
+        stack_waiters=_numbered_waiters(job, waiters),
         next_steps=_steps_to_learn_more(job),
     )
 
@@ -117,23 +150,35 @@ def _healthy(summary: str) -> Finding:
 
 
 def _judge_without_waiters(job: JobView, ranks: list[Rank]) -> Finding | None:
-    if job.is_from_files or not any(rank.frames for rank in ranks):
+    has_stacks = any(rank.frames for rank in ranks)
+    if job.is_from_files or not has_stacks:
         return None
     was_asked_for = job.capture.trigger in ("collect", "signal")
     if not was_asked_for and not _runs_under_flightrec(job):
         return None
 
-    running = [rank for rank in ranks if rank.is_working or left_its_call(rank)]
-    if running and not job.unseen:
+    if job.unseen:
+        return _no_waiter_here(job, ranks)
+
+    running = list(filter(_is_running, ranks))
+    if running:
         verb = "is" if len(running) == 1 else "are"
         return _healthy(f"No rank waits for another, and {_name(job, running)} {verb} running.")
-    if _runs_under_flightrec(job) and not job.unseen:
+    if _runs_under_flightrec(job):
         return Finding(
             cause=causes.NO_PROGRESS,
             summary="Nothing moves, yet no rank is inside a collective, so none is blamed.",
             confidence="low",
             next_steps=(LOOK_AT_WHAT_RANKS_SHARE,),
         )
+    return _no_waiter_here(job, ranks)
+
+
+def _is_running(rank: Rank) -> bool:
+    return rank.is_working or left_its_call(rank)
+
+
+def _no_waiter_here(job: JobView, ranks: list[Rank]) -> Finding:
     return Finding(
         kind="unknown",
         cause=causes.UNKNOWN,
@@ -144,7 +189,14 @@ def _judge_without_waiters(job: JobView, ranks: list[Rank]) -> Finding | None:
 
 
 def _runs_under_flightrec(job: JobView) -> bool:
-    return any(rank.process.ring or rank.process.still_s is not None for rank in job.ranks.values())
+    return any(map(_has_hooks, job.ranks.values()))
+
+
+def _has_hooks(rank: Rank) -> bool:
+    if rank.process.ring:
+        return True
+    # With no ring, the hooks still report how long the rank has stood still.
+    return rank.process.still_s is not None
 
 
 def _steps_to_learn_more(job: JobView) -> tuple[str, ...]:
@@ -172,7 +224,8 @@ def _name(job: JobView, ranks: list[Rank]) -> str:
     if first.rank is not None:
         return job.names.ranks(rank.number for rank in ranks)
     if len(ranks) == 1:
-        return f"pid {first.id.pid} on {first.id.host or 'its node'}"
+        host = first.id.host or "its node"
+        return f"pid {first.id.pid} on {host}"
 
     pids = [str(rank.process.id.pid) for rank in ranks[:_MOST_PIDS]]
     if len(ranks) > _MOST_PIDS:
@@ -183,10 +236,13 @@ def _name(job: JobView, ranks: list[Rank]) -> str:
 def _who_waits(job: JobView, waiters: list[Rank]) -> str:
     by_call: defaultdict[str, list[Rank]] = defaultdict(list)
     for rank in waiters:
-        by_call[op_on_stack(rank) + at_site(rank.site)].append(rank)
+        call = op_on_stack(rank) + at_site(rank.site)
+        by_call[call].append(rank)
+    commonest_first = sorted(by_call, key=lambda call: -len(by_call[call]))
 
     clauses = []
-    for call in sorted(by_call, key=lambda call: -len(by_call[call])):
-        verb = "waits" if len(by_call[call]) == 1 else "wait"
-        clauses.append(f"{_name(job, by_call[call])} {verb} in {call}")
+    for call in commonest_first:
+        ranks = by_call[call]
+        verb = "waits" if len(ranks) == 1 else "wait"
+        clauses.append(f"{_name(job, ranks)} {verb} in {call}")
     return join_clauses(clauses)

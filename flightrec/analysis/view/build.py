@@ -13,7 +13,7 @@ from flightrec.analysis.view.job import JobView
 from flightrec.analysis.view.memo import Memo
 from flightrec.analysis.view.rank import Rank
 from flightrec.evidence.backends import backend_of
-from flightrec.evidence.records import Capture, Channel, Process, ProcessId
+from flightrec.evidence.records import Capture, Channel, Fault, Process, ProcessId
 from flightrec.progress import align, current_ranks
 
 
@@ -38,7 +38,10 @@ def view_of(capture: Capture) -> JobView:
         ranks[number] = _with_groups_reopened(rank)
 
     # Counters cannot be compared while two processes claim one number.
-    open_calls = [] if duplicates else align({number: rank.process for number, rank in ranks.items()})
+    open_calls = []
+    if not duplicates:
+        open_calls = align({number: rank.process for number, rank in ranks.items()})
+
     return JobView(
         capture=capture,
         ranks=ranks,
@@ -53,12 +56,24 @@ def view_of(capture: Capture) -> JobView:
 
 def _of_the_failed_attempt(capture: Capture) -> list[Process]:
     """Returns the processes to judge. A launcher may have begun the next attempt before a crash was captured."""
-    serious = [fault for fault in capture.faults if not fault.minor and not fault.late]
-    if not serious:
+    attempt = _failed_attempt(capture)
+    if attempt is None:
         return list(capture.processes)
-    attempt = serious[0].id.attempt
-    # Each replica restarts by itself, so its attempts cannot be compared with another's.
-    return [process for process in capture.processes if process.id.attempt == attempt or process.replica]
+
+    processes = []
+    for process in capture.processes:
+        # Each replica restarts by itself, so its attempts cannot be compared with another's.
+        if process.replica or process.id.attempt == attempt:
+            processes.append(process)
+    return processes
+
+
+def _failed_attempt(capture: Capture) -> int | None:
+    """Returns the attempt of the first serious fault that came before the capture."""
+    for fault in capture.faults:
+        if not fault.minor and not fault.late:
+            return fault.id.attempt
+    return None
 
 
 def _find_failures(capture: Capture, ranks: dict[int, Process]) -> list[Failure]:
@@ -68,8 +83,7 @@ def _find_failures(capture: Capture, ranks: dict[int, Process]) -> list[Failure]
     processes = {process.id: process for process in capture.processes}
     ahead = _ranks_ahead(ranks)
 
-    # An exit whose status nobody reported was most likely a clean one.
-    faults = [fault for fault in capture.faults if fault.signal or fault.status or fault.exceptions]
+    faults = list(filter(_is_known_to_be_unclean, capture.faults))
     faults.sort(key=lambda fault: (fault.late, fault.at_s))
 
     failures: dict[ProcessId, Failure] = {}
@@ -83,6 +97,11 @@ def _find_failures(capture: Capture, ranks: dict[int, Process]) -> list[Failure]
     return list(failures.values())
 
 
+def _is_known_to_be_unclean(fault: Fault) -> bool:
+    # An exit whose status nobody reported was most likely a clean one.
+    return bool(fault.signal or fault.status or fault.exceptions)
+
+
 def _ranks_ahead(ranks: dict[int, Process]) -> set[int]:
     """Returns the ranks, dead or alive, that had entered something that a peer had not."""
     in_their_last_calls = {number: _in_its_last_call(process) for number, process in ranks.items()}
@@ -90,12 +109,15 @@ def _ranks_ahead(ranks: dict[int, Process]) -> set[int]:
 
 
 def _find_victims(capture: Capture, failures: list[Failure], ranks: dict[int, Process]) -> dict[int, FailureOrigin]:
+    """Returns the ranks that failed because of another, or were told to end, each with which of those it was."""
     victims = {}
     for failure in failures:
         fault = failure.fault
+        if fault.child or failure.is_own:
+            continue
         # The stacks of a hang were taken before any late fault, so they already show the rank as it was.
         is_after_a_hang = fault.late and capture.trigger != "fault"
-        if fault.child or is_after_a_hang or failure.is_own:
+        if is_after_a_hang:
             continue
         if fault.rank is not None and fault.rank in ranks:
             victims[fault.rank] = failure.origin
@@ -114,8 +136,10 @@ def _children_by_parent(processes: list[Process], dead_helpers: list[Failure]) -
 def _as_it_was_before_failing(rank: Rank, origin: FailureOrigin) -> Rank:
     """Returns a victim as it was a moment earlier: alive, and if it gave up, still in its last call."""
     if origin == "ended":
-        return dataclasses.replace(rank, process=replace(rank.process, state="sleeping"))
-    return dataclasses.replace(rank, process=_in_its_last_call(rank.process), gave_up=True)
+        alive = replace(rank.process, state="sleeping")
+        return dataclasses.replace(rank, process=alive)
+    still_waiting = _in_its_last_call(rank.process)
+    return dataclasses.replace(rank, process=still_waiting, gave_up=True)
 
 
 def _in_its_last_call(process: Process) -> Process:
@@ -132,7 +156,10 @@ def _in_its_last_call(process: Process) -> Process:
 def _before_its_call_failed(channel: Channel) -> Channel:
     if channel.kind != "collective":
         return replace(channel, closed=False)
-    completed = 0 if backend_of(channel.group).counts_failed_calls else channel.completed
+
+    completed = channel.completed
+    if backend_of(channel.group).counts_failed_calls:
+        completed = 0
     # With no age, the count is only a lower bound.
     return replace(channel, closed=False, completed=completed, completed_age_s=None)
 
@@ -140,10 +167,13 @@ def _before_its_call_failed(channel: Channel) -> Channel:
 def _with_groups_reopened(rank: Rank) -> Rank:
     """Undoes a teardown. A group that is being destroyed looks dropped, while its destructor waits for open calls."""
     ring = rank.process.ring
-    if ring is None or not any(channel.closed for channel in ring.channels):
+    if ring is None:
         return rank
-    if not rank.is_tearing_down:
+    has_closed_group = any(channel.closed for channel in ring.channels)
+    if not has_closed_group or not rank.is_tearing_down:
         return rank
+
     channels = tuple(replace(channel, closed=False) for channel in ring.channels)
-    process = replace(rank.process, ring=replace(ring, channels=channels))
+    reopened = replace(ring, channels=channels)
+    process = replace(rank.process, ring=reopened)
     return dataclasses.replace(rank, process=process)

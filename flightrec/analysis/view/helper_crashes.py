@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from flightrec.analysis.view.failure import Failure
 from flightrec.analysis.view.rank import Rank
 from flightrec.analysis.view.threads import Stack
-from flightrec.evidence.records import Capture, Fault, Process
+from flightrec.evidence.records import Capture, Fault, Frame, Process, ThreadStack
 
 _AT_ONCE_S = 3.0
 _SOON_S = 30.0
@@ -47,7 +47,10 @@ def with_fatal_helper_crashes(capture: Capture) -> Capture:
 
 def waits_for_dead_helper(rank: Rank, crash: Failure) -> bool:
     """Returns whether the rank still waits for a helper that has crashed."""
-    if crash.fault.rank != rank.number or crash.process is None or rank.is_working:
+    is_its_helper = crash.fault.rank == rank.number
+    if not is_its_helper:
+        return False
+    if crash.process is None or rank.is_working:
         return False
 
     # A subprocess's death closes its pipes, and ends every wait for it. A multiprocessing worker's does not.
@@ -56,7 +59,7 @@ def waits_for_dead_helper(rank: Rank, crash: Failure) -> bool:
 
     # Joining a dead process returns at once.
     called = _frames_below_user_code(rank)
-    if any(frame.function == "join" and frame.file.endswith(_PROCESS_FILE) for frame in called):
+    if any(map(_joins_a_process, called)):
         return False
 
     # A worker that is at its task may be the one that is waited for.
@@ -71,6 +74,10 @@ def waits_for_dead_helper(rank: Rank, crash: Failure) -> bool:
     if _has_gone_on(rank.process, crash.fault):
         return False
     return any(_WAITS_FOR_A_WORKER.search(frame.file) for frame in called)
+
+
+def _joins_a_process(frame: Frame) -> bool:
+    return frame.function == "join" and frame.file.endswith(_PROCESS_FILE)
 
 
 def _has_frame_in(process: Process, file: str) -> bool:
@@ -92,12 +99,17 @@ def _is_at_a_task(child: Process) -> bool:
     """Returns whether a worker has a task. One that has none waits inside multiprocessing itself."""
     if child.state == "exited" or not child.stacks:
         return False
-    for thread in child.stacks[-1].threads:
-        files = [frame.file for frame in thread.frames if not frame.native]
-        is_the_worker = any(file.endswith(_PROCESS_FILE) for file in files)
-        if is_the_worker and not _IDLE_WORKER_FILE.search(files[0]):
-            return True
-    return False
+    latest_sample = child.stacks[-1]
+    return any(map(_runs_a_task, latest_sample.threads))
+
+
+def _runs_a_task(thread: ThreadStack) -> bool:
+    files = [frame.file for frame in thread.frames if not frame.native]
+    is_the_worker = any(file.endswith(_PROCESS_FILE) for file in files)
+    if not is_the_worker:
+        return False
+    innermost_file = files[0]
+    return not _IDLE_WORKER_FILE.search(innermost_file)
 
 
 def _has_gone_on(process: Process | None, crash: Fault) -> bool:
@@ -128,7 +140,9 @@ def _led_to(crash: Fault, later: Fault, later_process: Process | None) -> bool:
     has_gone_on = _has_gone_on(later_process, crash)
     if lost_a_connection:
         return is_at_once or not has_gone_on
-    return is_at_once and not has_gone_on and not later.signal
+    if has_gone_on or later.signal:
+        return False
+    return is_at_once
 
 
 def _names_the_crash(message: str, crash: Fault) -> bool:

@@ -5,7 +5,7 @@ import dataclasses
 from flightrec.analysis.view.peer_signs import is_in_torch_distributed
 from flightrec.analysis.view.rank import Rank
 from flightrec.evidence.backends import backend_of
-from flightrec.evidence.records import Group
+from flightrec.evidence.records import Channel, Frame, Group
 from flightrec.progress import Wait, channel_of
 
 _BLOCKING_TRANSFERS = ("send", "recv")
@@ -57,9 +57,16 @@ class _HaltedRanks:
             if member not in self._halted:
                 continue
             channel = channel_of(self._halted[member].process, group)
-            if channel is None or (channel.completed or 0) < seq:
+            if not _has_completed(channel, seq):
                 inside.append(member)
         return frozenset(inside)
+
+
+def _has_completed(channel: Channel | None, seq: int) -> bool:
+    if channel is None:
+        return False
+    completed = channel.completed or 0
+    return completed >= seq
 
 
 def _holding(rank: Rank, open_calls: list[Wait], halted: _HaltedRanks) -> list[Wait]:
@@ -88,26 +95,35 @@ def _latest_transfers(rank: Rank, transfers: list[Wait]) -> list[Wait]:
     latest: dict[int, Wait] = {}
     for call in reversed(rank.calls):
         wait = by_channel.get(call.channel)
-        is_in_last_batch = last_batch != 0 and call.batch == last_batch
         if wait is not None and call.seq >= wait.seq:
             latest[call.channel] = wait
-        elif not is_in_last_batch:
+            continue
+        # The transfers of one batch are issued together, so a matched one among them does not end the search.
+        is_in_last_batch = last_batch != 0 and call.batch == last_batch
+        if not is_in_last_batch:
             break
     return list(latest.values())
 
 
 def _transfer_blocks(rank: Rank, wait: Wait, has_open_collective: bool) -> bool:
-    # On a device it holds the stream, wherever the CPU is. With no stack, nothing says that the rank has gone on.
-    if backend_of(wait.group).runs_on_device or not rank.frames:
+    # On a device it holds the stream, wherever the CPU is.
+    if backend_of(wait.group).runs_on_device:
+        return True
+    # With no stack, nothing says that the rank has gone on.
+    if not rank.frames:
         return True
 
     call = rank.call(wait.channel, wait.channel.entered)
-    for frame in rank.stack_of(call)[:_CALLERS_TO_CHECK]:
-        if frame.function in _BLOCKING_TRANSFERS and frame.file.endswith("distributed_c10d.py"):
-            return True
+    callers = rank.stack_of(call)[:_CALLERS_TO_CHECK]
+    if any(map(_is_blocking_transfer, callers)):
+        return True
 
     # An open collective would explain a stack that is in torch.distributed just as well.
     return not has_open_collective and is_in_torch_distributed(rank)
+
+
+def _is_blocking_transfer(frame: Frame) -> bool:
+    return frame.function in _BLOCKING_TRANSFERS and frame.file.endswith("distributed_c10d.py")
 
 
 def _unfinished_transfer(rank: Rank, ranks: dict[int, Rank]) -> list[Wait]:

@@ -79,8 +79,7 @@ class Threads:
         return any(self._memo.call(_python_frames, thread.frames) for thread in sample.threads)
 
     def _find_gil_holder(self) -> int | None:
-        ring = self._process.ring
-        if ring is None or ring.gil_age_s is None or ring.gil_age_s < _GIL_STARVED_S:
+        if not _is_starved_of_gil(self._process):
             return None
         if is_halted(self._process):
             return None
@@ -97,13 +96,9 @@ class Threads:
     def _find_mutex_cycle(self) -> dict[int, int]:
         holders = {thread.tid: thread.mutex_holder for thread in self._process.threads if thread.mutex_holder}
         for start in holders:
-            chain = {}
-            tid = start
-            while tid in holders and tid not in chain:
-                chain[tid] = holders[tid]
-                tid = holders[tid]
-            if tid == start:
-                return chain
+            cycle = _cycle_through(start, holders)
+            if cycle:
+                return cycle
         return {}
 
     def _choose_thread(self) -> int:
@@ -112,7 +107,15 @@ class Threads:
         for tid in self.mutex_cycle:
             if self.python_stacks(tid):
                 return tid
-        return self._issuing_thread() or self._callback_thread() or self._process.id.pid
+
+        issuing_tid = self._issuing_thread()
+        if issuing_tid:
+            return issuing_tid
+        callback_tid = self._callback_thread()
+        if callback_tid:
+            return callback_tid
+        # The main thread has the id of its process.
+        return self._process.id.pid
 
     def _issuing_thread(self) -> int | None:
         """Returns the thread that issues most collectives, of those that are still in the user's code."""
@@ -131,7 +134,8 @@ class Threads:
         if not self._samples:
             return None
         in_each_sample = [self._threads_in_callbacks(sample) for sample in self._samples]
-        return min(set.intersection(*in_each_sample), default=None)
+        in_every_sample = set.intersection(*in_each_sample)
+        return min(in_every_sample, default=None)
 
     def _threads_in_callbacks(self, sample: Stacks) -> set[int]:
         return {thread.tid for thread in sample.threads if self._memo.call(_is_in_jax_callback, thread.frames)}
@@ -140,6 +144,26 @@ class Threads:
 def is_halted(process: Process) -> bool:
     """Returns whether a process cannot run at all, whatever else it was doing."""
     return process.state in ("stopped", "exited")
+
+
+def _is_starved_of_gil(process: Process) -> bool:
+    """Returns whether the hooks' thread has gone without the GIL for several of its turns."""
+    ring = process.ring
+    if ring is None or ring.gil_age_s is None:
+        return False
+    return ring.gil_age_s >= _GIL_STARVED_S
+
+
+def _cycle_through(start: int, holders: dict[int, int]) -> dict[int, int]:
+    """Follows each thread to the holder of its mutex, and returns those links if they lead back to the start."""
+    chain = {}
+    tid = start
+    while tid in holders and tid not in chain:
+        chain[tid] = holders[tid]
+        tid = holders[tid]
+    if tid != start:
+        return {}
+    return chain
 
 
 def _thread_with_gil(sample: Stacks) -> int | None:
@@ -163,7 +187,8 @@ def _python_frames(frames: Stack) -> Stack:
 
 def _below_interpreter(frames: Stack) -> Stack:
     for depth, frame in enumerate(frames):
-        if not frame.native or frame.function.startswith("_PyEval_EvalFrame"):
+        is_interpreter = frame.function.startswith("_PyEval_EvalFrame")
+        if is_interpreter or not frame.native:
             return frames[:depth]
     return frames
 

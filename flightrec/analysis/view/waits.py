@@ -69,7 +69,7 @@ class RankWait:
 
     @property
     def is_for_peers(self) -> bool:
-        """Whether it may be held by a call with other ranks, named or not. Such a rank is not at fault for that wait."""
+        """Whether it may be held by a call with other ranks, named or not. That wait is not its own fault."""
         return self.on in (WaitsOn.COLLECTIVE, WaitsOn.TRANSFER, WaitsOn.DEVICE)
 
 

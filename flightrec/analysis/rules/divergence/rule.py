@@ -24,9 +24,12 @@ def find_divergence(job: JobView) -> Finding | None:
     without_culprit = None
     for group in _troubled_groups(job):
         finding = _judge_group(job, group, comparisons)
-        if finding is not None and finding.culprits:
+        if finding is None:
+            continue
+        if finding.culprits:
             return finding
-        without_culprit = without_culprit or finding
+        if without_culprit is None:
+            without_culprit = finding
     return without_culprit
 
 
@@ -36,8 +39,11 @@ def _troubled_groups(job: JobView) -> list[Group]:
     for number in job.gave_up:
         rank = job.ranks[number]
         if rank.last_call is not None:
-            groups.append(rank.channel_of_call(rank.last_call).group)
-    return [group for group in dict.fromkeys(groups) if not backend_of(group).is_setup]
+            channel = rank.channel_of_call(rank.last_call)
+            groups.append(channel.group)
+
+    distinct = dict.fromkeys(groups)
+    return [group for group in distinct if not backend_of(group).is_setup]
 
 
 def _judge_group(job: JobView, group: Group, comparisons: _Comparisons) -> Finding | None:
@@ -45,18 +51,17 @@ def _judge_group(job: JobView, group: Group, comparisons: _Comparisons) -> Findi
     compared = _compare(histories, len(group.ranks()), comparisons)
     shifts = _shifts_of_minority(group, histories, compared)
 
-    stuck_at = min((wait.seq for wait in job.waits_in(group)), default=None)
+    open_seqs = [wait.seq for wait in job.waits_in(group)]
+    stuck_at = min(open_seqs, default=None)
     conflict = compared.first_conflict(stuck_at)
     if conflict is not None:
         odd = _differing_from_majority(histories, compared.majority, conflict)
         odd_shifts = {number: shifts[number] for number in odd if number in shifts}
-        # If they were all out of step, some of them since earlier, then the conflict only follows from that.
-        began_earlier = any(shift.seq < conflict for shift in odd_shifts.values())
-        if began_earlier and len(odd_shifts) == len(odd):
+        if _follows_from_shifts(conflict, odd, odd_shifts):
             return blame_shifted(job, group, odd_shifts, histories, compared.majority)
         return blame_mismatch(job, group, conflict, histories, odd)
 
-    explaining = {number: shift for number, shift in shifts.items() if explains_the_stall(job, group, number, shift)}
+    explaining = _shifts_that_explain_the_stall(job, group, shifts)
     if explaining:
         return blame_shifted(job, group, explaining, histories, compared.majority)
     if _have_most_left(job, group):
@@ -64,13 +69,34 @@ def _judge_group(job: JobView, group: Group, comparisons: _Comparisons) -> Findi
     return find_split_mismatch(job, group)
 
 
+def _follows_from_shifts(conflict: int, odd: set[int], odd_shifts: dict[int, CallShift]) -> bool:
+    """Returns whether the ranks that differ at the conflict were all out of step, some of them since earlier."""
+    if len(odd_shifts) != len(odd):
+        return False
+    return any(shift.seq < conflict for shift in odd_shifts.values())
+
+
+def _shifts_that_explain_the_stall(job: JobView, group: Group, shifts: dict[int, CallShift]) -> dict[int, CallShift]:
+    explaining = {}
+    for number, shift in shifts.items():
+        if explains_the_stall(job, group, number, shift):
+            explaining[number] = shift
+    return explaining
+
+
 def _compare(histories: dict[int, History], group_size: int, comparisons: _Comparisons) -> HistoryGroups:
-    members = Counter(map(id, histories.values()))
-    key = (group_size, *members.items())
-    if key not in comparisons:
-        distinct = {id(history): history for history in histories.values()}
-        shared = [SharedHistory(history, members[identity]) for identity, history in distinct.items()]
-        comparisons[key] = HistoryGroups(shared, group_size)
+    """Compares a group's histories, once for all the groups whose members share the same ones."""
+    # Equal histories are one object, so they are counted by identity.
+    member_counts = Counter(map(id, histories.values()))
+    key = (group_size, *member_counts.items())
+    if key in comparisons:
+        return comparisons[key]
+
+    distinct = {id(history): history for history in histories.values()}
+    shared = []
+    for identity, history in distinct.items():
+        shared.append(SharedHistory(history, member_counts[identity]))
+    comparisons[key] = HistoryGroups(shared, group_size)
     return comparisons[key]
 
 
@@ -81,7 +107,9 @@ def _shifts_of_minority(group: Group, histories: dict[int, History], compared: H
         shift = compared.shift_of(history)
         if shift is not None:
             shifts[number] = shift
-    if 2 * len(shifts) >= len(group.ranks()):
+
+    are_a_minority = 2 * len(shifts) < len(group.ranks())
+    if not are_a_minority:
         return {}
     return shifts
 
@@ -90,12 +118,18 @@ def _differing_from_majority(histories: dict[int, History], majority: History, s
     if seq not in majority:
         return set()
     usual = majority[seq].demand
-    return {number for number, history in histories.items() if seq in history and history[seq].demand != usual}
+
+    differing = set()
+    for number, history in histories.items():
+        if seq in history and history[seq].demand != usual:
+            differing.add(number)
+    return differing
 
 
 def _have_most_left(job: JobView, group: Group) -> bool:
     """Returns whether most of the group is awaited, and all of those have finished."""
     absent = absent_from(job.waits_in(group))
-    if 2 * len(absent) <= len(group.ranks()):
+    are_a_majority = 2 * len(absent) > len(group.ranks())
+    if not are_a_majority:
         return False
     return all(job.ranks[number].has_left for number in absent)
