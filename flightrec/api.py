@@ -50,13 +50,13 @@ def analyze(paths: "str | os.PathLike[str] | Iterable[str | os.PathLike[str]]") 
     from flightrec import analysis
     from flightrec.evidence.errors import InputError
     from flightrec.evidence.verdict import to_json
-    from flightrec.inputs import evidence_at
+    from flightrec.inputs import load_evidence
 
     if isinstance(paths, str | os.PathLike):
         paths = [paths]
     checked_paths = _check_paths(paths)
     try:
-        evidence = evidence_at(checked_paths)
+        evidence = load_evidence(checked_paths)
     except InputError as error:
         raise ValueError(str(error)) from None
     verdict = analysis.analyze(evidence.capture, evidence.state)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from flightrec.collector.lifecycle.baseline import blamed_ranks
 from flightrec.collector.lifecycle.open_incident import OpenIncident
 from flightrec.evidence.records import Fault, Group, Process
-from flightrec.progress import Wait, entered
+from flightrec.progress import Wait, count_entered
 
 Ranks = Mapping[int, Process]
 
@@ -105,10 +105,10 @@ def _count_matching_calls(process: Process, wait: Wait) -> int:
     """Returns how many times a process has entered its side of the call that another waits in."""
     group = wait.channel.group
     if wait.channel.kind == "send":
-        return entered(process, group, "recv", wait.rank)
+        return count_entered(process, group, "recv", wait.rank)
     if wait.channel.kind == "recv":
-        return entered(process, group, "send", wait.rank)
-    return entered(process, group)
+        return count_entered(process, group, "send", wait.rank)
+    return count_entered(process, group)
 
 
 def _have_waiters_run(incident: OpenIncident, ranks: Ranks) -> bool:

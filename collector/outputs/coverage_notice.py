@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from flightrec.collector.nodes import Nodes
 from flightrec.collector.outputs.console import Console
-from flightrec.evidence.ranges import name_ranks, sentence
+from flightrec.evidence.ranges import capitalize_first, name_ranks
 from flightrec.evidence.records import Process
 from flightrec.progress import expected_ranks
 
@@ -106,7 +106,7 @@ class CoverageNotice:
         # Until the job has formed, the other ranks may only be late.
         if not unseen or self._formed_at is None:
             return line
-        unseen_ranks_are = sentence(name_ranks(unseen, "is", "are"))
+        unseen_ranks_are = capitalize_first(name_ranks(unseen, "is", "are"))
         return f"{line}. {unseen_ranks_are} not seen. {_NODES_ADVICE}"
 
 

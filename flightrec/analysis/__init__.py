@@ -2,7 +2,7 @@
 
 from flightrec.analysis.failure_origin import origin_of_exception
 from flightrec.analysis.job_overview import overview
-from flightrec.analysis.merge import complements, is_partial, merged
+from flightrec.analysis.merge import complements, is_partial, merge_captures
 from flightrec.analysis.pipeline import analyze, judge
 
-__all__ = ["analyze", "complements", "is_partial", "judge", "merged", "origin_of_exception", "overview"]
+__all__ = ["analyze", "complements", "is_partial", "judge", "merge_captures", "origin_of_exception", "overview"]

@@ -31,7 +31,7 @@ def complements(one: Capture, other: Capture) -> bool:
     return _numbers(ours).isdisjoint(_numbers(theirs))
 
 
-def merged(one: Capture, other: Capture) -> Capture:
+def merge_captures(one: Capture, other: Capture) -> Capture:
     """Returns one capture with all that the two have. Where both have a process, the first one's stands."""
     processes = {process.id: process for process in other.processes + one.processes}
 

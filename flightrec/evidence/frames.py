@@ -58,7 +58,7 @@ def site_of(frames: Sequence[Frame]) -> Site | None:
     return Site(file=innermost.file, line=innermost.line, function=innermost.function)
 
 
-def place(where: Site | Frame) -> str:
+def format_place(where: Site | Frame) -> str:
     """Returns a place such as `train.py:41`. A library's frame keeps its package, to tell it from the user's."""
     _, _, name = where.file.rpartition("/")
     if isinstance(where, Frame):
@@ -68,7 +68,7 @@ def place(where: Site | Frame) -> str:
     return f"{name}:{where.line}"
 
 
-def folded(symbol: str) -> str:
+def fold_symbol(symbol: str) -> str:
     """Returns a C++ name without its template arguments, parameters and symbol version."""
     name, _, _ = symbol.partition("@")
     while True:

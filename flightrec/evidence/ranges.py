@@ -7,7 +7,7 @@ _MOST_RUNS_SHOWN = 12
 _MOST_GAPS_IN_A_SERIES = 2
 
 
-def runs(ranks: Iterable[int]) -> list[list[int]]:
+def consecutive_runs(ranks: Iterable[int]) -> list[list[int]]:
     """Returns the first and the last rank of each unbroken run, in ascending order."""
     ordered = sorted(set(ranks))
     if not ordered:
@@ -22,9 +22,9 @@ def runs(ranks: Iterable[int]) -> list[list[int]]:
     return found
 
 
-def ranges(ranks: Iterable[int]) -> str:
+def format_ranks(ranks: Iterable[int]) -> str:
     """Returns `0-5,7` or `0,8,…,504`. The text is cut short where a scattered set would fill the screen."""
-    all_runs = runs(ranks)
+    all_runs = consecutive_runs(ranks)
     if len(all_runs) <= _MOST_RUNS_SHOWN:
         return _format_runs(all_runs)
 
@@ -43,11 +43,11 @@ def name_ranks(ranks: Iterable[int], singular: str = "", plural: str = "") -> st
     """Returns `rank 3 waits` or `ranks 0-2 wait`, given both forms of the verb. The verb may be left out."""
     distinct = set(ranks)
     if len(distinct) == 1:
-        return f"rank {ranges(distinct)} {singular}".rstrip()
-    return f"ranks {ranges(distinct)} {plural}".rstrip()
+        return f"rank {format_ranks(distinct)} {singular}".rstrip()
+    return f"ranks {format_ranks(distinct)} {plural}".rstrip()
 
 
-def sentence(text: str) -> str:
+def capitalize_first(text: str) -> str:
     """Returns the text with a capital first letter. Unlike `str.capitalize`, it leaves the rest alone."""
     return text[:1].upper() + text[1:]
 

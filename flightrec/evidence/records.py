@@ -393,7 +393,7 @@ class Supplement(Record, frozen=True, tag="supplement"):
     faults: tuple[Fault, ...] = ()
 
 
-def check(processes: Iterable[Process]) -> None:
+def check_rings(processes: Iterable[Process]) -> None:
     """Raises ValueError if a ring contradicts itself. Call it on what was decoded, since types cannot show that."""
     # Equal ranks share one tuple of calls, so each tuple is searched only once.
     highest_by_calls: dict[int, tuple[int, int]] = {}
@@ -420,7 +420,7 @@ def _highest_channel_and_stack(calls: tuple[Call, ...]) -> tuple[int, int]:
     return max(channels), max(stacks)
 
 
-def supplemented(capture: Capture, supplement: Supplement) -> Capture:
+def with_supplement(capture: Capture, supplement: Supplement) -> Capture:
     """Returns the capture with the supplement's stacks, notes and faults added."""
     late_by_id = {late.id: late for late in supplement.processes}
     processes = []

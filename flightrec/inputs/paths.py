@@ -12,7 +12,7 @@ from flightrec.runtime import printable, say
 _MOST_WARNINGS = 20
 
 
-def evidence_at(paths: Sequence[Path]) -> LoadedEvidence:
+def load_evidence(paths: Sequence[Path]) -> LoadedEvidence:
     """Returns the evidence at the paths, and warns of each one that is left out."""
     try:
         pieces_by_path = {path: _stored_pieces(path) for path in _existing(paths)}

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from flightrec import storage
-from flightrec.analysis import complements, is_partial, merged
+from flightrec.analysis import complements, is_partial, merge_captures
 from flightrec.evidence.errors import InputError
 from flightrec.evidence.masking import masked
 from flightrec.evidence.records import Capture
@@ -43,7 +43,7 @@ def merge_pieces(pieces: list[LoadedEvidence]) -> LoadedEvidence:
         if not complements(capture, piece.capture):
             count = len(distinct)
             raise InputError(f"these are {count} incidents, each with a verdict of its own. Give one at a time.")
-        capture = merged(capture, piece.capture)
+        capture = merge_captures(capture, piece.capture)
     names = ", ".join(piece.folder.name for piece in distinct[:_MOST_NAMED_PIECES] if piece.folder)
     say(printable(f"merged {len(distinct)} nodes' evidence: {names}."))
     return LoadedEvidence(folder=None, state=first.state, capture=capture)
@@ -113,7 +113,7 @@ def _load_latest_fault(stored: list[Path]) -> list[LoadedEvidence]:
         has_only_a_part = len(pieces) == 1 and latest.name.startswith("part")
         if piece.state != "resolved" and complements(capture, piece.capture):
             pieces.append(piece)
-            capture = merged(capture, piece.capture)
+            capture = merge_captures(capture, piece.capture)
         elif has_only_a_part and _covers(piece.capture, capture):
             # The collector had that node's evidence after all.
             pieces = [piece]

@@ -4,7 +4,7 @@ The collector runs this on heartbeats and the analysis on captures, so the two c
 """
 
 from flightrec.progress.alignment import Wait, absent_from, align, unseen_by
-from flightrec.progress.channels import channel_of, entered, has_open_calls, is_fresh
+from flightrec.progress.channels import channel_of, count_entered, has_open_calls, is_fresh
 from flightrec.progress.ranks import STILL_S, current_ranks, expected_ranks, phase_limit_s, standing_still
 
 __all__ = [
@@ -13,8 +13,8 @@ __all__ = [
     "absent_from",
     "align",
     "channel_of",
+    "count_entered",
     "current_ranks",
-    "entered",
     "expected_ranks",
     "has_open_calls",
     "is_fresh",

@@ -16,7 +16,7 @@ def channel_of(process: Process, group: Group, kind: str = "collective", peer: i
     return None
 
 
-def entered(process: Process, group: Group, kind: str = "collective", peer: int | None = None) -> int:
+def count_entered(process: Process, group: Group, kind: str = "collective", peer: int | None = None) -> int:
     """Returns how many calls the process has entered on that channel."""
     channel = channel_of(process, group, kind, peer)
     if channel is None:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from flightrec.evidence import causes
-from flightrec.evidence.ranges import sentence
+from flightrec.evidence.ranges import capitalize_first
 from flightrec.evidence.records import Frame
 from flightrec.evidence.verdict import Culprit, Verdict
 from flightrec.reports.phrases import name_replica_ranks
@@ -44,7 +44,7 @@ def _subject(verdict: Verdict, culprits: list[Culprit], replica: str | None) -> 
     named_ranks = name_replica_ranks(ranks, replica)
     if verdict.fault is not None and verdict.fault.child:
         return f"The child of {named_ranks}"
-    return sentence(named_ranks)
+    return capitalize_first(named_ranks)
 
 
 def _name_processes(culprits: list[Culprit]) -> str:

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from flightrec.evidence.frames import folded, place
-from flightrec.evidence.ranges import sentence
+from flightrec.evidence.frames import fold_symbol, format_place
+from flightrec.evidence.ranges import capitalize_first
 from flightrec.evidence.records import Frame
 from flightrec.evidence.verdict import Consequence, Verdict, Waiting
 from flightrec.reports.culprit_stacks import TitledStack, culprit_stacks
@@ -118,7 +118,7 @@ def _stacks_of_all_ranks(verdict: Verdict) -> list[TitledStack]:
     stacks = []
     for equal in verdict.stacks:
         ranks_are = name_replica_ranks(equal.ranks, equal.replica, "is", "are")
-        stacks.append(TitledStack(f"{sentence(ranks_are)} at:", equal.frames))
+        stacks.append(TitledStack(f"{capitalize_first(ranks_are)} at:", equal.frames))
     return stacks
 
 
@@ -140,13 +140,13 @@ def _frame_lines(frames: Sequence[Frame], culprit_files: set[str]) -> Iterator[L
 
 def _describe_place(frame: Frame) -> str:
     if frame.native:
-        return folded(frame.function)[:_LONGEST_SYMBOL]
-    return f"{place(frame)} in {frame.function}"
+        return fold_symbol(frame.function)[:_LONGEST_SYMBOL]
+    return f"{format_place(frame)} in {frame.function}"
 
 
 def _describe_wait(waiting: Waiting, stalled_s: float) -> str:
     ranks_have = name_replica_ranks(waiting.ranks, waiting.replica, "has", "have")
-    text = f"{sentence(ranks_have)} waited"
+    text = f"{capitalize_first(ranks_have)} waited"
     if stalled_s > 0:
         text += f" {stalled_s:.0f} s"
     if waiting.waits_for:
@@ -157,7 +157,7 @@ def _describe_wait(waiting: Waiting, stalled_s: float) -> str:
     if waiting.backend not in ("setup", ""):
         text += f' #{waiting.seq} of group "{waiting.group}"'
     if waiting.site:
-        text += f" ({place(waiting.site)} in {waiting.site.function})"
+        text += f" ({format_place(waiting.site)} in {waiting.site.function})"
     return f"{text}."
 
 

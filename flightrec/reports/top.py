@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from flightrec.evidence.ranges import ranges
+from flightrec.evidence.ranges import format_ranks
 from flightrec.evidence.row import Row
 from flightrec.reports.lines import Line
 from flightrec.runtime import printable
@@ -72,7 +72,7 @@ def _cells(row: Row) -> tuple[str, ...]:
     waiting = f"{row.waiting_s:.0f} s" if row.waiting_s else _NO_VALUE
     step = _NO_VALUE if row.step is None else str(row.step)
     return (
-        ranges(row.ranks),
+        format_ranks(row.ranks),
         _describe_hosts(row.hosts),
         row.state,
         row.call or _NO_VALUE,

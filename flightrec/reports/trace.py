@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from flightrec.evidence.frames import place, site_of
+from flightrec.evidence.frames import format_place, site_of
 from flightrec.evidence.records import Call, Capture, Channel, Group, Ring
 
 _Event = dict[str, object]
@@ -144,7 +144,7 @@ class _Track:
             "args": {
                 "seq": call.seq,
                 "open": is_open,
-                "site": place(site) if site else None,
+                "site": format_place(site) if site else None,
                 "shapes": call.operands.input_shapes,
             },
         }

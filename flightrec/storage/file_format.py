@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from flightrec.evidence.packing import Packed, Unpacker, pack
-from flightrec.evidence.records import Capture, check
+from flightrec.evidence.records import Capture, check_rings
 from flightrec.evidence.verdict import State
 from flightrec.storage.incident import Part
 
@@ -52,14 +52,14 @@ class EvidenceFile(Versioned, omit_defaults=True):
 
     def __post_init__(self) -> None:
         if isinstance(self.part, Capture):
-            check(self.part.processes)
+            check_rings(self.part.processes)
 
     def unpacked_part(self) -> Part:
         """Returns the part with all of its processes. Raises ValueError if the packed ones are damaged."""
         if self.packed is None or not isinstance(self.part, Capture):
             return self.part
         processes = Unpacker().unpack(self.packed)
-        check(processes)
+        check_rings(processes)
         return replace(self.part, processes=processes)
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from flightrec.evidence.records import Capture, Supplement, supplemented
+from flightrec.evidence.records import Capture, Supplement, with_supplement
 from flightrec.evidence.verdict import State
 
 Part = Capture | Supplement
@@ -28,5 +28,5 @@ class Incident:
 
 def _with_supplements(capture: Capture, supplements: list[Supplement]) -> Capture:
     for supplement in supplements:
-        capture = supplemented(capture, supplement)
+        capture = with_supplement(capture, supplement)
     return capture

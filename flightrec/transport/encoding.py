@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from flightrec.evidence.packing import Packed, Unpacker, pack
-from flightrec.evidence.records import Process, Record, check
+from flightrec.evidence.records import Process, Record, check_rings
 from flightrec.transport.messages import Collected, CollectorLeaving, Faulted, Goodbye, Heartbeat, Message, NodeCapture
 
 MAX_MESSAGE_BYTES = 64 * 1024 * 1024
@@ -60,7 +60,7 @@ class Decoder:
             message = _FRAME_DECODER.decode(frame)
             if isinstance(message, Shipment):
                 message = self._unpack(message)
-            check(_processes_in(message))
+            check_rings(_processes_in(message))
         except (ValueError, msgspec.MsgspecError, RecursionError):
             return None
         return message

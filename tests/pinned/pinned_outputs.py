@@ -6,12 +6,12 @@ import io
 from flightrec import reports
 from flightrec.analysis import analyze
 from flightrec.cli import main
-from flightrec.inputs import evidence_at
+from flightrec.inputs import load_evidence
 
 
 def full_report(paths):
     """Returns the text of report.txt. Only a live job writes that file, so no command can make it again."""
-    evidence = evidence_at(paths)
+    evidence = load_evidence(paths)
     verdict = analyze(evidence.capture, evidence.state)
     return reports.full_report("job", verdict, evidence.capture)
 

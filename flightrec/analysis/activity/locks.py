@@ -7,7 +7,7 @@ from flightrec.analysis.view.own_signs import is_in_every_sample, waits_for_file
 from flightrec.analysis.view.rank import Rank
 from flightrec.analysis.wording.phrases import at_site
 from flightrec.evidence import causes
-from flightrec.evidence.frames import place
+from flightrec.evidence.frames import format_place
 from flightrec.evidence.records import Frame
 
 _LINE_TAKES_A_LOCK = re.compile(r"\.acquire\(|^with\b.*(?:lock|mutex|semaphore)", re.IGNORECASE)
@@ -89,4 +89,4 @@ def _name_thread(rank: Rank, tid: int) -> str:
     site = rank.threads.site(tid)
     if site is None:
         return f"thread {tid}"
-    return f"thread {tid} ({place(site)})"
+    return f"thread {tid} ({format_place(site)})"

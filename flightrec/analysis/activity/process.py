@@ -6,7 +6,7 @@ from flightrec.analysis.view.own_signs import holds_gil
 from flightrec.analysis.view.rank import Rank
 from flightrec.analysis.wording.phrases import at_site
 from flightrec.evidence import causes
-from flightrec.evidence.frames import folded
+from flightrec.evidence.frames import fold_symbol
 
 
 def describe_exited(rank: Rank) -> CulpritActivity | None:
@@ -45,7 +45,7 @@ def describe_gil_holder(rank: Rank) -> CulpritActivity | None:
     evidence = f"thread {rank.threads.gil_holder} has kept the GIL for {ring.gil_age_s:.0f} s"
     named = [frame for frame in rank.native_frames if has_symbol(frame)]
     if named:
-        evidence += f", in {folded(named[0].function)}"
+        evidence += f", in {fold_symbol(named[0].function)}"
     return CulpritActivity.ongoing(
         causes.HOLDING_GIL,
         "holding the GIL",

@@ -6,7 +6,7 @@ from flightrec.analysis.view.job import JobView
 from flightrec.analysis.view.rank import Rank
 from flightrec.analysis.wording.phrases import join_clauses
 from flightrec.evidence import causes
-from flightrec.evidence.ranges import sentence
+from flightrec.evidence.ranges import capitalize_first
 from flightrec.evidence.records import Process, ProcessId
 from flightrec.evidence.verdict import Kind
 
@@ -77,7 +77,7 @@ def _blame(job: JobView, members: list[Membership], activity: CulpritActivity, *
     return Finding(
         kind=kind,
         cause=activity.cause,
-        summary=sentence(f"{_name(job, members)} {doing}."),
+        summary=capitalize_first(f"{_name(job, members)} {doing}."),
         confidence="medium",
         culprit_processes=tuple((_as_rank(job, each), activity) for each in members),
         next_steps=(activity.next_step,),

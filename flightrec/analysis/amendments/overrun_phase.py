@@ -4,7 +4,7 @@ from flightrec.analysis.activity.describe import activity_of
 from flightrec.analysis.finding import Finding
 from flightrec.analysis.view.job import JobView
 from flightrec.evidence import causes
-from flightrec.evidence.ranges import sentence
+from flightrec.evidence.ranges import capitalize_first
 
 
 def report_overrun_phase(job: JobView, finding: Finding) -> Finding:
@@ -21,7 +21,7 @@ def report_overrun_phase(job: JobView, finding: Finding) -> Finding:
     if len(late) == 1 and not _may_another_rank_stand_still(job):
         culprits[first.number] = activity_of(first)
 
-    who = sentence(job.names.ranks([rank.number for rank in late], "has", "have"))
+    who = capitalize_first(job.names.ranks([rank.number for rank in late], "has", "have"))
     return Finding(
         cause=causes.PHASE_OVERRAN,
         summary=f'{who} been in phase "{first.process.phase}" for longer than its {first.process.phase_limit_s:g} s.',

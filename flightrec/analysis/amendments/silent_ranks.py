@@ -11,7 +11,7 @@ from flightrec.analysis.view.waits import wait_in_call
 from flightrec.analysis.wording.advice import RECORD_NEXT_TIME
 from flightrec.analysis.wording.waits import who_waits
 from flightrec.evidence import causes
-from flightrec.evidence.ranges import sentence
+from flightrec.evidence.ranges import capitalize_first
 from flightrec.evidence.records import FileContext
 
 # A run of this many ranks is taken for a node, unless the job's nodes are known to be smaller.
@@ -44,7 +44,9 @@ def blame_silent_ranks(job: JobView, finding: Finding) -> Finding:
     return replace(
         finding,
         cause=causes.UNKNOWN,
-        summary=sentence(f"{_who_waits(job)}. Cannot tell for whom: there is nothing from {job.names.ranks(silent)}."),
+        summary=capitalize_first(
+            f"{_who_waits(job)}. Cannot tell for whom: there is nothing from {job.names.ranks(silent)}."
+        ),
         confidence="low",
         next_steps=(f"Give flightrec every node's {wanted}, or look at those ranks first.", RECORD_NEXT_TIME),
     )
@@ -106,7 +108,9 @@ def _blame(job: JobView, files: FileContext, suspects: set[int]) -> Finding:
         )
     return Finding(
         cause=causes.ABSENT,
-        summary=sentence(f"{job.names.ranks(suspects, activity.singular, activity.plural)}; {_who_waits(job)}."),
+        summary=capitalize_first(
+            f"{job.names.ranks(suspects, activity.singular, activity.plural)}; {_who_waits(job)}."
+        ),
         confidence="medium",
         culprits=dict.fromkeys(suspects, activity),
         evidence=(

@@ -6,7 +6,7 @@ from flightrec.analysis.fields.step import step_of
 from flightrec.analysis.finding import Finding
 from flightrec.analysis.view.job import JobView
 from flightrec.evidence import causes
-from flightrec.evidence.ranges import sentence
+from flightrec.evidence.ranges import capitalize_first
 
 
 def add_step_and_phase(job: JobView, finding: Finding) -> Finding:
@@ -20,7 +20,7 @@ def add_step_and_phase(job: JobView, finding: Finding) -> Finding:
 
     if not parts:
         return finding
-    return replace(finding, summary=f"{finding.summary} {sentence(', '.join(parts))}.")
+    return replace(finding, summary=f"{finding.summary} {capitalize_first(', '.join(parts))}.")
 
 
 def _describe_common_phase(job: JobView, finding: Finding) -> list[str]:

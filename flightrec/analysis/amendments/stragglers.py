@@ -5,7 +5,7 @@ from dataclasses import replace
 from flightrec.analysis.finding import Finding
 from flightrec.analysis.view.job import JobView
 from flightrec.analysis.view.stragglers import find_stragglers
-from flightrec.evidence.ranges import sentence
+from flightrec.evidence.ranges import capitalize_first
 
 _MOST_STRAGGLERS = 6
 
@@ -20,7 +20,7 @@ def add_stragglers(job: JobView, finding: Finding) -> Finding:
     worst = stragglers[0]
     name = job.names.rank(worst.rank)
     note = (
-        f"{sentence(name)} is a straggler: it was the last to arrive at {worst.times_last} recent collectives,"
+        f"{capitalize_first(name)} is a straggler: it was the last to arrive at {worst.times_last} recent collectives,"
         f" which cost {worst.lost_s:.1f} s, {worst.share:.0%} of the time."
     )
     return replace(

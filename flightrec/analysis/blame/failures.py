@@ -7,7 +7,7 @@ from flightrec.analysis.wording.failure_advice import advise_on_failure
 from flightrec.analysis.wording.failures import describe_failure, failure_evidence, name_child, what_happened
 from flightrec.analysis.wording.phrases import with_full_stop
 from flightrec.analysis.wording.waits import who_waits
-from flightrec.evidence.ranges import sentence
+from flightrec.evidence.ranges import capitalize_first
 
 
 def blame_failures(job: JobView, failures: list[Failure]) -> Finding:
@@ -26,14 +26,14 @@ def blame_failures(job: JobView, failures: list[Failure]) -> Finding:
     evidence += failure_evidence(first)
     waits = [wait for wait in job.all_waits() if wait.rank not in culprits and not wait.absent.isdisjoint(culprits)]
     if waits:
-        evidence.append(sentence(who_waits(job, waits)) + ".")
+        evidence.append(capitalize_first(who_waits(job, waits)) + ".")
 
     summary = describe_failure(job.names, first, alike=_ranks_like(first, failures))
     is_known_how = first.fault.status or first.fault.signal or first.fault.exceptions
     return Finding(
         kind="crash",
         cause=first.cause,
-        summary=with_full_stop(sentence(summary)),
+        summary=with_full_stop(capitalize_first(summary)),
         confidence="high" if is_known_how else "medium",
         culprits=culprits,
         failed_without_rank=failed_without_rank,
@@ -84,7 +84,7 @@ def _name_everyone(job: JobView, first: Failure) -> str:
     ranks = _ranks_like(first, job.failures)
     if not ranks:
         return "Several processes"
-    return sentence(job.names.ranks(ranks))
+    return capitalize_first(job.names.ranks(ranks))
 
 
 def _ranks_like(first: Failure, failures: list[Failure]) -> set[int]:

@@ -13,7 +13,7 @@ from flightrec.analysis.wording.roots import describe_chain, describe_lock_waits
 from flightrec.analysis.wording.waits import who_waits
 from flightrec.evidence import causes
 from flightrec.evidence.backends import backend_of
-from flightrec.evidence.ranges import sentence
+from flightrec.evidence.ranges import capitalize_first
 from flightrec.progress import Wait
 
 # The summary puts the waiters of this many culprits first. Each costs a look at every wait.
@@ -38,7 +38,7 @@ def blame_roots(job: JobView) -> Finding | None:
         # Ranks take their time to import.
         stuck = {number: activity for number, activity in culprits.items() if not activity.cause.may_only_be_slow}
         if not stuck:
-            return _healthy(sentence(f"{job.names.ranks(culprits, 'is', 'are')} starting."))
+            return _healthy(capitalize_first(f"{job.names.ranks(culprits, 'is', 'are')} starting."))
         culprits = stuck
 
     if _waiters_may_be_at_fault(job, waits, culprits):
@@ -51,7 +51,7 @@ def _healthy(summary: str) -> Finding:
 
 
 def _cannot_tell_which_side(job: JobView, waits: list[Wait]) -> Finding:
-    waiting = sentence(who_waits(job, waits))
+    waiting = capitalize_first(who_waits(job, waits))
     return Finding(
         cause=causes.UNKNOWN,
         summary=f"{waiting}. Cannot tell whether the rest are behind, or these have a call too many.",
@@ -86,7 +86,7 @@ def _blame(job: JobView, roots: Roots, culprits: _Culprits, waits: list[Wait]) -
     is_evidence_whole = not job.unrecorded and all(_was_seen(job.ranks[number]) for number in culprits)
     return Finding(
         cause=activities[0].cause,
-        summary=sentence(summary) + ".",
+        summary=capitalize_first(summary) + ".",
         confidence="high" if is_evidence_whole and not is_doubtful else "medium",
         culprits=culprits,
         evidence=tuple(evidence),

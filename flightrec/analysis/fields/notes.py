@@ -13,7 +13,7 @@ from flightrec.analysis.wording.failures import describe_failure
 from flightrec.analysis.wording.phrases import join_clauses
 from flightrec.analysis.wording.waits import name_node
 from flightrec.evidence.frames import user_frames
-from flightrec.evidence.ranges import sentence
+from flightrec.evidence.ranges import capitalize_first
 from flightrec.evidence.records import Device
 
 _MOST_DEVICES = 4
@@ -33,7 +33,7 @@ def notes_after_finding(job: JobView, finding: Finding) -> list[str]:
         *_edited_files(job, finding),
         *_missing_native_stack(finding),
     ]
-    of_the_capture = [sentence(note) + "." for note in job.capture.notes]
+    of_the_capture = [capitalize_first(note) + "." for note in job.capture.notes]
     if job.is_from_files:
         notes += of_the_capture
         notes += _limits_of_files(job, finding)
@@ -147,7 +147,7 @@ def _unrecorded_ranks(job: JobView) -> Iterator[str]:
     # Where no rank at all is recorded, the finding says so.
     is_any_recorded = any(rank.process.ring for rank in job.ranks.values())
     if unrecorded and is_any_recorded:
-        yield sentence(f"{job.names.ranks(unrecorded, 'is', 'are')} not recorded.")
+        yield capitalize_first(f"{job.names.ranks(unrecorded, 'is', 'are')} not recorded.")
 
 
 def _notes_of_ranks(job: JobView) -> Iterator[str]:
@@ -160,4 +160,4 @@ def _notes_of_ranks(job: JobView) -> Iterator[str]:
         for note in rank.process.notes:
             ranks_by_note[note].append(rank.number)
     for note, numbers in ranks_by_note.items():
-        yield sentence(f"{job.names.ranks(numbers)}: {note}.")
+        yield capitalize_first(f"{job.names.ranks(numbers)}: {note}.")

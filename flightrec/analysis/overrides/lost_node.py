@@ -8,7 +8,7 @@ from flightrec.analysis.view.waits import waits_in_torch_distributed
 from flightrec.analysis.wording.phrases import join_clauses
 from flightrec.analysis.wording.waits import name_node, who_waits
 from flightrec.evidence import causes
-from flightrec.evidence.ranges import sentence
+from flightrec.evidence.ranges import capitalize_first
 from flightrec.evidence.records import Process
 from flightrec.evidence.verdict import Kind
 
@@ -65,7 +65,7 @@ def _lost_nodes(job: JobView, effect: str) -> Finding:
     return Finding(
         kind=_kind_of_loss(job),
         cause=causes.NODE_LOST,
-        summary=sentence(f"{join_clauses(losses)}; {effect}."),
+        summary=capitalize_first(f"{join_clauses(losses)}; {effect}."),
         confidence="medium",
         next_steps=(
             f"See whether {hosts} is up and can be reached: the scheduler's log, `dmesg` there, and the network.",
@@ -86,7 +86,7 @@ def _ended_unheard(job: JobView, vanished: list[Process], effect: str) -> Findin
     without_culprit = Finding(
         kind=_kind_of_loss(job),
         cause=causes.UNKNOWN,
-        summary=sentence(f"{who} ended on {where}; {effect}."),
+        summary=capitalize_first(f"{who} ended on {where}; {effect}."),
         confidence="low",
         evidence=("The agent there was killed, as a scheduler does when a node's last task has ended.",),
         next_steps=(next_step,),
@@ -105,7 +105,7 @@ def _ended_unheard(job: JobView, vanished: list[Process], effect: str) -> Findin
     return replace(
         without_culprit,
         cause=causes.EXITED,
-        summary=sentence(f"{who} ended on {where}; {effect}."),
+        summary=capitalize_first(f"{who} ended on {where}; {effect}."),
         confidence="medium",
         culprits={numbers[0]: activity},
     )

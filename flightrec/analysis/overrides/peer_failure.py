@@ -6,7 +6,7 @@ from flightrec.analysis.finding import Finding
 from flightrec.analysis.view.job import JobView
 from flightrec.analysis.wording.failures import describe_failure, failure_evidence
 from flightrec.evidence import causes
-from flightrec.evidence.ranges import sentence
+from flightrec.evidence.ranges import capitalize_first
 from flightrec.evidence.records import CUT_OFF
 
 
@@ -20,7 +20,7 @@ def prefer_peer_failure(job: JobView, finding: Finding) -> Finding | None:
         return replace(finding, kind="crash")
 
     first = job.failures[0]
-    what = sentence(describe_failure(job.names, first)).rstrip(".")
+    what = capitalize_first(describe_failure(job.names, first)).rstrip(".")
     if first.fault.output == (CUT_OFF,):
         return Finding(
             kind="crash",

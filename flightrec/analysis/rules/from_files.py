@@ -7,8 +7,8 @@ from flightrec.analysis.view.job import JobView
 from flightrec.analysis.view.waits import KnownFrom, wait_in_call
 from flightrec.analysis.wording.advice import RECORD_NEXT_TIME
 from flightrec.evidence import causes
-from flightrec.evidence.frames import folded
-from flightrec.evidence.ranges import sentence
+from flightrec.evidence.frames import fold_symbol
+from flightrec.evidence.ranges import capitalize_first
 from flightrec.evidence.records import FileContext, Frame, Process
 
 # A job had stalled if its last step is older than both this many usual gaps and this many seconds.
@@ -79,7 +79,7 @@ def _waiting_for_backend(job: JobView) -> list[int]:
 def _stuck_in_backend(job: JobView, waiters: list[int]) -> Finding:
     return Finding(
         cause=causes.STUCK_IN_COLLECTIVE,
-        summary=sentence(f"{job.names.ranks(waiters, 'waits', 'wait')} for the backend. Cannot tell for whom."),
+        summary=capitalize_first(f"{job.names.ranks(waiters, 'waits', 'wait')} for the backend. Cannot tell for whom."),
         confidence="low",
         next_steps=(RECORD_NEXT_TIME,),
     )
@@ -164,7 +164,7 @@ def _judge_lone_stack(process: Process) -> Finding:
     """Says what little one stack can: which function the main thread is in."""
     frames = _main_thread_frames(process)
     depth = _depth_of_caller(frames)
-    function = folded(frames[depth].function)
+    function = fold_symbol(frames[depth].function)
 
     if any(_MUTEX_FUNCTION.search(frame.function) for frame in frames[:depth]):
         summary = f"A thread waits for a mutex in {function}. These stacks cannot tell who holds it."

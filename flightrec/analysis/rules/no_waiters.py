@@ -7,7 +7,7 @@ from flightrec.analysis.view.rank import Rank
 from flightrec.analysis.view.waits import waits_in_torch_distributed
 from flightrec.analysis.wording.advice import LOOK_AT_WHAT_RANKS_SHARE, RUN_AGAIN
 from flightrec.evidence import causes
-from flightrec.evidence.ranges import sentence
+from flightrec.evidence.ranges import capitalize_first
 
 
 def judge_without_waiters(job: JobView) -> Finding | None:
@@ -63,16 +63,16 @@ def _blame(job: JobView, stuck: list[Rank], tearing_down: list[int]) -> Finding:
         summary += f"; {job.names.ranks(tearing_down, 'waits', 'wait')} in destroy_process_group"
     return Finding(
         cause=activity.cause,
-        summary=sentence(summary) + ".",
+        summary=capitalize_first(summary) + ".",
         confidence="medium",
         culprits=culprits,
-        evidence=(sentence(activity.evidence) + ".",) if activity.evidence else (),
+        evidence=(capitalize_first(activity.evidence) + ".",) if activity.evidence else (),
         next_steps=(activity.next_step,),
     )
 
 
 def _stuck_in_teardown(job: JobView, tearing_down: list[int]) -> Finding:
-    who = sentence(job.names.ranks(tearing_down, "is", "are"))
+    who = capitalize_first(job.names.ranks(tearing_down, "is", "are"))
     return Finding(
         cause=causes.STUCK_IN_TEARDOWN,
         summary=f"{who} stuck in destroy_process_group, and no rank is behind.",
@@ -82,7 +82,7 @@ def _stuck_in_teardown(job: JobView, tearing_down: list[int]) -> Finding:
 
 
 def _ranks_gave_up(job: JobView) -> Finding:
-    who = sentence(job.names.ranks(job.gave_up))
+    who = capitalize_first(job.names.ranks(job.gave_up))
     return Finding(
         cause=causes.STUCK_IN_COLLECTIVE,
         summary=f"{who} gave up waiting, and no rank is known to be behind, so none is blamed.",

@@ -12,7 +12,7 @@ from flightrec.analysis.view.waits import has_own_reason, op_on_stack, split_by_
 from flightrec.analysis.wording.advice import LOOK_AT_WHAT_RANKS_SHARE
 from flightrec.analysis.wording.phrases import at_site, join_clauses
 from flightrec.evidence import causes
-from flightrec.evidence.ranges import sentence
+from flightrec.evidence.ranges import capitalize_first
 
 _MOST_PIDS = 4
 
@@ -111,12 +111,12 @@ def _blame(job: JobView, suspects: list[Rank], waiters: list[Rank]) -> Finding:
         where = at_site_of_activity(rank, activity)
         clauses.append(f"{who} {activity.singular}{where}")
         if activity.evidence:
-            evidence.append(sentence(activity.evidence) + ".")
+            evidence.append(capitalize_first(activity.evidence) + ".")
     next_steps = dict.fromkeys(activity.next_step for activity in activities.values())
 
     finding = Finding(
         cause=activities[suspects[0]].cause,
-        summary=sentence(f"{join_clauses(clauses)}; {_who_waits(job, waiters)}."),
+        summary=capitalize_first(f"{join_clauses(clauses)}; {_who_waits(job, waiters)}."),
         confidence="medium",
         stack_waiters=_numbered_waiters(job, waiters),
         evidence=tuple(evidence),
@@ -138,7 +138,7 @@ def _numbered_waiters(job: JobView, waiters: list[Rank]) -> tuple[Rank, ...]:
 def _cannot_tell(job: JobView, waiters: list[Rank], question: str) -> Finding:
     return Finding(
         cause=causes.UNKNOWN,
-        summary=sentence(f"{_who_waits(job, waiters)}. Cannot tell {question}."),
+        summary=capitalize_first(f"{_who_waits(job, waiters)}. Cannot tell {question}."),
         confidence="low",
         stack_waiters=_numbered_waiters(job, waiters),
         next_steps=_steps_to_learn_more(job),
@@ -214,7 +214,7 @@ def _steps_for_unseen_ranks(job: JobView) -> tuple[str, ...]:
         step = "Run every node under flightrec."
     else:
         step = "Run `flightrec collect --pid` on every node, and `flightrec analyze` on the results."
-    who = sentence(job.names.ranks(job.unseen, "was", "were"))
+    who = capitalize_first(job.names.ranks(job.unseen, "was", "were"))
     return (f"{who} not seen. {step}",)
 
 

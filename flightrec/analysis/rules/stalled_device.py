@@ -10,7 +10,7 @@ from flightrec.analysis.view.rank import Rank
 from flightrec.analysis.wording.waits import who_waits
 from flightrec.evidence import causes
 from flightrec.evidence.backends import backend_of
-from flightrec.evidence.ranges import sentence
+from flightrec.evidence.ranges import capitalize_first
 from flightrec.evidence.records import Channel, Group
 from flightrec.progress import is_fresh
 
@@ -76,14 +76,14 @@ def _blame_devices(job: JobView, lags: dict[int, _Lag]) -> Finding:
 
 
 def _who_stalled(job: JobView, lags: dict[int, _Lag]) -> str:
-    return sentence(job.names.ranks(lags, _ACTIVITY.singular, _ACTIVITY.plural))
+    return capitalize_first(job.names.ranks(lags, _ACTIVITY.singular, _ACTIVITY.plural))
 
 
 def _describe_lags(job: JobView, lags: dict[int, _Lag]) -> tuple[str, ...]:
     lines = []
     for number, lag in sorted(lags.items()):
         own = f'{job.names.rank(number)} completed #{lag.completed} of group "{lag.group.label}"'
-        lines.append(sentence(f"{own}, and a peer completed #{lag.completed_by_peer}."))
+        lines.append(capitalize_first(f"{own}, and a peer completed #{lag.completed_by_peer}."))
     return tuple(lines)
 
 

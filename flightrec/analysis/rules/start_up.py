@@ -5,7 +5,7 @@ from collections import Counter
 from flightrec.analysis.finding import CulpritActivity, Finding
 from flightrec.analysis.view.job import JobView
 from flightrec.evidence import causes
-from flightrec.evidence.ranges import sentence
+from flightrec.evidence.ranges import capitalize_first
 from flightrec.evidence.records import Process
 from flightrec.progress import has_open_calls
 
@@ -57,7 +57,7 @@ def _blame_duplicates(job: JobView, unclaimed: set[int]) -> Finding:
     )
     return Finding(
         cause=causes.DUPLICATE_RANK,
-        summary=sentence(f"{summary}, so the job cannot start."),
+        summary=capitalize_first(f"{summary}, so the job cannot start."),
         confidence="high",
         culprits=dict.fromkeys(job.duplicates, activity),
         next_steps=(activity.next_step,),
@@ -76,7 +76,7 @@ def _find_odd_world_size(job: JobView) -> Finding | None:
         f"passed a world size of {sizes[odd[0]]}",
         next_step="Pass the same world size on every rank.",
     )
-    who = sentence(job.names.ranks(odd))
+    who = capitalize_first(job.names.ranks(odd))
     has_majority = 2 * votes > len(sizes)
     return Finding(
         cause=causes.WRONG_WORLD_SIZE,
@@ -97,7 +97,7 @@ def _find_unstarted_ranks(job: JobView, unclaimed: set[int]) -> Finding | None:
     if is_early and not has_anyone_given_up:
         return Finding(kind="healthy", cause=causes.NONE, summary="The job is still starting.", confidence="low")
 
-    who_waits = sentence(job.names.ranks(job.ranks, "waits", "wait"))
+    who_waits = capitalize_first(job.names.ranks(job.ranks, "waits", "wait"))
     return Finding(
         cause=causes.WRONG_WORLD_SIZE,
         summary=(

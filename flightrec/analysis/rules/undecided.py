@@ -6,7 +6,7 @@ from flightrec.analysis.wording.advice import KEEP_HOOKS_LOADED, RUN_AGAIN
 from flightrec.analysis.wording.waits import who_waits
 from flightrec.evidence import causes
 from flightrec.evidence.backends import backend_of
-from flightrec.evidence.ranges import sentence
+from flightrec.evidence.ranges import capitalize_first
 from flightrec.progress import Wait, absent_from, unseen_by
 
 _JOIN_THE_NODES = "Run every node under flightrec, with one --job and a shared --out, or with --collector."
@@ -14,7 +14,7 @@ _JOIN_THE_NODES = "Run every node under flightrec, with one --job and a shared -
 
 def explain_undecided(job: JobView) -> Finding:
     waits = list(job.all_waits())
-    waiting = sentence(who_waits(job, waits))
+    waiting = capitalize_first(who_waits(job, waits))
 
     awaited = absent_from(waits) - job.waits.keys()
     if awaited:

@@ -15,7 +15,7 @@ from flightrec.analysis.wording.waits import name_call, who_waits
 from flightrec.evidence import causes
 from flightrec.evidence.backends import backend_of
 from flightrec.evidence.frames import site_of
-from flightrec.evidence.ranges import sentence
+from flightrec.evidence.ranges import capitalize_first
 from flightrec.evidence.records import Call
 from flightrec.progress import Wait
 
@@ -41,7 +41,7 @@ def find_wait_cycle(job: JobView) -> Finding | None:
     habits = itertools.islice(_describe_broken_habits(job, culprits), _MOST_HABITS)
     return Finding(
         cause=causes.WAIT_CYCLE,
-        summary=sentence(f"{job.names.ranks(members)} wait for each other: {who_waits(job, waits)}."),
+        summary=capitalize_first(f"{job.names.ranks(members)} wait for each other: {who_waits(job, waits)}."),
         confidence="medium",
         culprits=culprits,
         evidence=(*habits, "None of these calls can complete before another of them does."),
@@ -133,7 +133,7 @@ def _describe_broken_habits(job: JobView, culprits: Iterable[int]) -> Iterator[s
         if habit is not None:
             issued = _describe_call(rank, habit.issued)
             usual = _describe_call(rank, habit.usual)
-            yield sentence(f"{job.names.rank(number)} issued {issued} where it had always issued {usual}.")
+            yield capitalize_first(f"{job.names.rank(number)} issued {issued} where it had always issued {usual}.")
 
 
 def _describe_call(rank: Rank, call: Call) -> str:

@@ -9,7 +9,7 @@ from flightrec.analysis.view.threads import Stack, Threads, is_halted
 from flightrec.evidence.frames import site_of, user_frames
 from flightrec.evidence.records import Call, Channel, Frame, Group, Process, ThreadState
 from flightrec.evidence.verdict import Site
-from flightrec.progress import channel_of, entered
+from flightrec.progress import channel_of, count_entered
 
 # A process is at work if it uses this share of a CPU, or moves this many bytes, while it is sampled.
 _BUSY_CPU_SHARE = 0.2
@@ -138,7 +138,7 @@ class Rank:
         return self.call(channel, seq)
 
     def last_collective(self, group: Group) -> Call | None:
-        return self.collective(group, entered(self.process, group))
+        return self.collective(group, count_entered(self.process, group))
 
     def channel_of_call(self, call: Call) -> Channel:
         return self.channels[call.channel]

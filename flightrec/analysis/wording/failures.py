@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from flightrec.analysis.view.failure import Failure, has_symbol, library_name
 from flightrec.analysis.wording.phrases import LONGEST_MESSAGE, at_site
 from flightrec.analysis.wording.rank_names import RankNames
-from flightrec.evidence.frames import folded, place, site_of
+from flightrec.evidence.frames import fold_symbol, format_place, site_of
 from flightrec.evidence.records import Fault, Frame, Raised
 
 _FRAMES_OF_AN_OVERFLOW = 300
@@ -85,7 +85,7 @@ def _describe_exit(failure: Failure) -> str:
     if failure.is_out_of_memory:
         text += ", out of memory"
     if failure.site:
-        text += f", last seen at {place(failure.site)}"
+        text += f", last seen at {format_place(failure.site)}"
     return text
 
 
@@ -111,7 +111,7 @@ def _threads_in_same_library(failure: Failure) -> Iterator[str]:
         text = f"Thread {thread.tid} was in the same library, in {_name_symbol(frame)}"
         site = site_of(thread.frames)
         if site:
-            text += f", called from {place(site)}"
+            text += f", called from {format_place(site)}"
         yield text + "."
 
 
@@ -152,7 +152,7 @@ def _describe_first_exception(first: Raised) -> str:
 def _name_symbol(frame: Frame) -> str:
     if not has_symbol(frame):
         return library_name(frame)
-    function = folded(frame.function).removesuffix(" (inlined)")
+    function = fold_symbol(frame.function).removesuffix(" (inlined)")
     if frame.library:
         return f"{function} ({library_name(frame)})"
     return function

@@ -1,6 +1,6 @@
 """Small pieces of sentences."""
 
-from flightrec.evidence.frames import place
+from flightrec.evidence.frames import format_place
 from flightrec.evidence.records import Frame, Group
 from flightrec.evidence.verdict import Site
 
@@ -21,7 +21,7 @@ def at_site(site: Site | Frame | None) -> str:
     """Returns ` at train.py:41`, or nothing if the place is not known."""
     if site is None:
         return ""
-    return f" at {place(site)}"
+    return f" at {format_place(site)}"
 
 
 def of_group(group: Group) -> str:

@@ -7,7 +7,7 @@ from flightrec.analysis.view.rank import Rank
 from flightrec.analysis.view.roots import Link, Roots, longest_chain
 from flightrec.analysis.wording.waits import name_call
 from flightrec.evidence.backends import backend_of
-from flightrec.evidence.ranges import sentence
+from flightrec.evidence.ranges import capitalize_first
 from flightrec.progress import Wait, channel_of
 
 _MOST_LINKS = 5
@@ -20,7 +20,7 @@ def describe_lock_waits(job: JobView, roots: Roots) -> Iterator[str]:
         who = job.names.ranks([rank.number for rank in waiters], "waits", "wait")
         thread = waiters[0].thread
         file = thread.file if thread else ""
-        yield sentence(f"{who} for the lock on {file}, which {job.names.rank(holder)} holds.")
+        yield capitalize_first(f"{who} for the lock on {file}, which {job.names.rank(holder)} holds.")
 
 
 def describe_position(job: JobView, rank: Rank, wait: Wait, detail: str) -> str:
@@ -28,7 +28,7 @@ def describe_position(job: JobView, rank: Rank, wait: Wait, detail: str) -> str:
     text = f"{job.names.rank(rank.number)} {_position(job, rank, wait)}"
     if detail:
         text += f"; {detail}"
-    return sentence(text) + "."
+    return capitalize_first(text) + "."
 
 
 def describe_chain(job: JobView, culprits: Collection[int]) -> Iterator[str]:

@@ -4,11 +4,11 @@ import argparse
 
 from flightrec.cli.output import present
 from flightrec.cli.output_paths import check_output_paths
-from flightrec.inputs import evidence_at
+from flightrec.inputs import load_evidence
 
 
 def main(options: argparse.Namespace) -> int:
     check_output_paths(options.html, options.trace, inputs=options.paths)
-    evidence = evidence_at(options.paths)
+    evidence = load_evidence(options.paths)
     present(evidence, options)
     return 0

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from flightrec.evidence.frames import folded, place, user_frames
+from flightrec.evidence.frames import fold_symbol, format_place, user_frames
 from flightrec.evidence.records import Frame
 from flightrec.reports.phrases import library_name
 
@@ -49,7 +49,7 @@ def _without_the_middle(frames: Sequence[Frame]) -> Sequence[Frame]:
 
 def _native_frame(frame: Frame) -> ShownFrame:
     return ShownFrame(
-        function=folded(frame.function)[:_LONGEST_SYMBOL],
+        function=fold_symbol(frame.function)[:_LONGEST_SYMBOL],
         place=library_name(frame)[:_LONGEST_LIBRARY],
         source="",
         kind="native",
@@ -59,7 +59,7 @@ def _native_frame(frame: Frame) -> ShownFrame:
 def _python_frame(frame: Frame, *, is_own: bool) -> ShownFrame:
     return ShownFrame(
         function=frame.function[:_LONGEST_FUNCTION],
-        place=place(frame)[:_LONGEST_PLACE],
+        place=format_place(frame)[:_LONGEST_PLACE],
         source=frame.source[:_LONGEST_SOURCE],
         kind="own" if is_own else "library",
     )

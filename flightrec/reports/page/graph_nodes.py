@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from flightrec.evidence import causes
-from flightrec.evidence.frames import place
-from flightrec.evidence.ranges import name_ranks, ranges, sentence
+from flightrec.evidence.frames import format_place
+from flightrec.evidence.ranges import capitalize_first, format_ranks, name_ranks
 from flightrec.evidence.verdict import Culprit, Verdict, Waiting
 from flightrec.reports.phrases import shortened
 
@@ -30,7 +30,7 @@ class Node:
     @property
     def search_text(self) -> str:
         """What a click on the box puts into the search field: its ranks, up to where their list is cut short."""
-        text = ranges(_rank_numbers(self.members))
+        text = format_ranks(_rank_numbers(self.members))
         text, _, _ = text.partition(" ")
         text, _, _ = text.partition(",…")
         return text
@@ -55,7 +55,7 @@ def _culprit_node(culprits: list[Culprit], verdict: Verdict) -> Node:
             awaits |= _awaited(waiting)
 
     first = culprits[0]
-    site = place(first.site) if first.site else ""
+    site = format_place(first.site) if first.site else ""
     return Node(
         role="culprit",
         members=members,
@@ -101,7 +101,7 @@ def _describe_call(waiting: Waiting) -> str:
 def _describe_place(waiting: Waiting) -> str:
     parts = []
     if waiting.site:
-        parts.append(place(waiting.site))
+        parts.append(format_place(waiting.site))
     if waiting.group not in ("", "default"):
         parts.append(f"group {waiting.group}")
     return ", ".join(parts)
@@ -109,7 +109,7 @@ def _describe_place(waiting: Waiting) -> str:
 
 def _title(members: set[RankId], replica: str | None) -> str:
     ranks = _rank_numbers(members)
-    title = sentence(name_ranks(ranks)) if ranks else "A process"
+    title = capitalize_first(name_ranks(ranks)) if ranks else "A process"
     if replica:
         title += f" of {replica}"
     return shortened(title, _LONGEST_TITLE)

@@ -9,7 +9,7 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
-from flightrec.evidence.ranges import name_ranks, runs, sentence
+from flightrec.evidence.ranges import capitalize_first, consecutive_runs, name_ranks
 from flightrec.evidence.records import Capture
 from flightrec.evidence.verdict import Verdict
 from flightrec.reports.culprit_stacks import culprit_stacks
@@ -65,8 +65,8 @@ def load_template() -> jinja2.Template:
         script_hash=_policy_hash(script),
         name_ranks=name_ranks,
         name_replica_ranks=name_replica_ranks,
-        runs=runs,
-        sentence=sentence,
+        consecutive_runs=consecutive_runs,
+        capitalize_first=capitalize_first,
         shown_frames=shown_frames,
     )
     return environment.from_string((_FOLDER / "page.html").read_text())

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from flightrec.evidence.frames import place, site_of
+from flightrec.evidence.frames import format_place, site_of
 from flightrec.evidence.records import Call, Channel, Ring
 
 # These are classes in the style sheet.
@@ -68,7 +68,7 @@ def _state_of(channel: Channel, number: int) -> CellState:
 
 def _shown_call(ring: Ring, call: Call) -> ShownCall:
     site = site_of(ring.stack_of(call))
-    shown_site = place(site) if site else ""
+    shown_site = format_place(site) if site else ""
 
     shapes = call.operands.input_shapes
     # In an all_to_all it is normal for the ranks' shapes to differ.

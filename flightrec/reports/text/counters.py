@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from flightrec.evidence.ranges import name_ranks, ranges
+from flightrec.evidence.ranges import format_ranks, name_ranks
 from flightrec.evidence.records import Capture, Channel, Group
 
 _RanksByCount = dict[str, list[int]]
@@ -12,7 +12,7 @@ _RanksByCount = dict[str, list[int]]
 def counter_lines(capture: Capture) -> Iterator[str]:
     """Yields each group, and under it one line for each set of ranks whose counters are equal."""
     for group, ranks_by_count in _counts_by_group(capture).items():
-        members = ranges(group.ranks()) or "unknown"
+        members = format_ranks(group.ranks()) or "unknown"
         yield f'  Group "{group.label}" ({group.backend}; ranks {members})'
         for count, ranks in sorted(ranks_by_count.items()):
             yield f"    {name_ranks(ranks)}: {count}"

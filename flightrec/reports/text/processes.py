@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from flightrec.evidence.ranges import name_ranks, sentence
+from flightrec.evidence.ranges import capitalize_first, name_ranks
 from flightrec.evidence.records import Capture, Process, ProcessId
 
 
@@ -28,7 +28,7 @@ class ProcessNames:
         names = list(dict.fromkeys(others))
         if ranks:
             names.insert(0, name_ranks(ranks))
-        return sentence(", ".join(names))
+        return capitalize_first(", ".join(names))
 
 
 def process_lines(capture: Capture, names: ProcessNames) -> Iterator[str]:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from flightrec.evidence.frames import folded, user_frames
+from flightrec.evidence.frames import fold_symbol, user_frames
 from flightrec.evidence.records import Capture, Frame, Process
 from flightrec.evidence.verdict import Verdict
 from flightrec.reports.phrases import file_name
@@ -59,7 +59,7 @@ def frame_lines(frames: Sequence[Frame]) -> Iterator[str]:
 
 
 def _native_frame_line(frame: Frame) -> str:
-    line = f"      {folded(frame.function)}"
+    line = f"      {fold_symbol(frame.function)}"
     if frame.file:
         return f"{line}  ({file_name(frame.file)}:{frame.line})"
     if frame.library:

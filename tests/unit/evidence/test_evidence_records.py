@@ -56,11 +56,11 @@ def test_a_part_that_is_missing_is_a_value_error():
 )
 def test_a_ring_that_contradicts_itself_is_refused(damage):
     process = make_process(1)
-    records.check([process])
+    records.check_rings([process])
     damaged = replace(process, ring=replace(process.ring, **damage))
 
     with pytest.raises(ValueError, match="call"):
-        records.check([damaged])
+        records.check_rings([damaged])
 
 
 def test_a_supplement_adds_to_the_process_that_it_names():
@@ -68,7 +68,7 @@ def test_a_supplement_adds_to_the_process_that_it_names():
     other = make_process(2)
     late = records.LateStacks(early.id, stacks=early.stacks, notes=("late",))
 
-    capture = records.supplemented(make_capture(early, other), records.Supplement(processes=(late,)))
+    capture = records.with_supplement(make_capture(early, other), records.Supplement(processes=(late,)))
 
     supplemented, untouched = capture.processes
     assert len(supplemented.stacks) == 2

@@ -2,15 +2,15 @@
 
 import pytest
 
-from flightrec.evidence.frames import folded, site_of
-from flightrec.evidence.ranges import ranges
+from flightrec.evidence.frames import fold_symbol, site_of
+from flightrec.evidence.ranges import format_ranks
 from flightrec.evidence.records import Frame
 
 
 def test_ranks_print_as_ranges():
-    assert ranges([7, 0, 1, 2, 3, 4, 5]) == "0-5,7"
-    assert ranges([*range(0, 100, 2), 999]).endswith("20,22 and 39 more")
-    assert ranges(set(range(3, 500, 8)) - {19}) == "3,11,…,499 but 19"
+    assert format_ranks([7, 0, 1, 2, 3, 4, 5]) == "0-5,7"
+    assert format_ranks([*range(0, 100, 2), 999]).endswith("20,22 and 39 more")
+    assert format_ranks(set(range(3, 500, 8)) - {19}) == "3,11,…,499 but 19"
 
 
 @pytest.mark.parametrize(
@@ -34,6 +34,6 @@ def test_the_site_is_the_innermost_frame_of_the_users_own_code(inner_files, site
 
 
 def test_cxx_names_are_folded():
-    assert folded("std::vector<a<b>, c>::at(unsigned long) const") == "std::vector<…>::at"
-    assert folded("gloo::(anonymous namespace)::ring(int)") == "gloo::(anonymous namespace)::ring"
-    assert folded("pthread_cond_wait@@GLIBC_2.3.2") == "pthread_cond_wait"
+    assert fold_symbol("std::vector<a<b>, c>::at(unsigned long) const") == "std::vector<…>::at"
+    assert fold_symbol("gloo::(anonymous namespace)::ring(int)") == "gloo::(anonymous namespace)::ring"
+    assert fold_symbol("pthread_cond_wait@@GLIBC_2.3.2") == "pthread_cond_wait"

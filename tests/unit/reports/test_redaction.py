@@ -5,7 +5,7 @@ from harness import FIXTURES
 from made_files import CANCELLED, LOGS, each, torchrun_ends
 
 from flightrec.analysis import analyze
-from flightrec.inputs import evidence_at
+from flightrec.inputs import load_evidence
 from flightrec.reports import redacted
 from flightrec.reports.private_names import find_hosts
 
@@ -54,7 +54,7 @@ def test_redaction_changes_no_verdict(lab):
         paths.append(lab.write(str(number), case.text))
 
     for path in paths:
-        capture = evidence_at([path]).capture
+        capture = load_evidence([path]).capture
         assert blame_in(redacted(capture)) == blame_in(capture)
 
 

@@ -9,7 +9,7 @@ from flightrec.analysis.view.job import JobView
 from flightrec.analysis.wording.advice import ISSUE_THE_SAME_CALLS
 from flightrec.analysis.wording.phrases import at_site, join_clauses, of_group
 from flightrec.evidence import causes
-from flightrec.evidence.ranges import sentence
+from flightrec.evidence.ranges import capitalize_first
 from flightrec.evidence.records import Group
 from flightrec.evidence.verdict import Divergence
 
@@ -38,7 +38,7 @@ def blame_mismatch(job: JobView, group: Group, seq: int, histories: Mapping[int,
 
     evidence = "No side is a majority, so none is blamed."
     if odd:
-        evidence = sentence(f"{job.names.ranks(odd, 'differs', 'differ')} from the majority.")
+        evidence = capitalize_first(f"{job.names.ranks(odd, 'differs', 'differ')} from the majority.")
 
     smallest_first = sorted(sides, key=lambda did: len(sides[did]))
     clauses = [f"{job.names.ranks(sides[did])} {did}" for did in smallest_first]

@@ -12,8 +12,8 @@ from flightrec.analysis.wording.advice import ISSUE_THE_SAME_CALLS
 from flightrec.analysis.wording.phrases import at_site, of_group
 from flightrec.analysis.wording.waits import who_waits
 from flightrec.evidence import causes
-from flightrec.evidence.frames import place
-from flightrec.evidence.ranges import sentence
+from flightrec.evidence.frames import format_place
+from flightrec.evidence.ranges import capitalize_first
 from flightrec.evidence.records import Group
 from flightrec.evidence.verdict import Divergence
 from flightrec.progress import absent_from
@@ -49,7 +49,7 @@ def blame_shifted(
 
     first = culprits[earliest_first[0]]
     alike = [number for number, activity in culprits.items() if activity.singular == first.singular]
-    summary = sentence(f"{job.names.ranks(alike)} {first.singular}.")
+    summary = capitalize_first(f"{job.names.ranks(alike)} {first.singular}.")
     waits = [wait for wait in job.all_waits() if wait.group == group]
     if waits:
         summary += f" It shows only now: {who_waits(job, waits)}."
@@ -91,7 +91,7 @@ def blame_calls_after_the_end(job: JobView, group: Group) -> Finding | None:
     others = job.names.ranks(finished, "has", "have")
     return Finding(
         cause=causes.DIVERGED,
-        summary=sentence(f"{who_waits(job, waits)}, which the others never issue: {others} finished."),
+        summary=capitalize_first(f"{who_waits(job, waits)}, which the others never issue: {others} finished."),
         confidence="medium",
         culprits=culprits,
         next_steps=(next_step,),
@@ -158,4 +158,4 @@ def _op_and_site(call: CallSignature) -> str:
 def _line_of(call: CallSignature) -> str:
     if call.site is None:
         return f"that {call.op}"
-    return place(call.site)
+    return format_place(call.site)
