@@ -34,7 +34,7 @@ class NcclRecorderProbe:
     def read(self, node: Node, deadline: float) -> Reading:
         if node.runtime is None:
             return Reading()
-        rank_by_pid = {rank.id.pid: rank.rank for rank in node.ranks if _uses_nccl(rank)}
+        rank_by_pid = {rank.id.pid: rank.rank for rank in node.ranks if _can_answer(rank)}
         states = read_recorder_states(node.runtime, rank_by_pid.keys(), deadline)
         fields = {pid: {"recorder": state} for pid, state in states.items()}
 
@@ -74,7 +74,8 @@ def _read_answer(runtime: Runtime, pid: int) -> RecorderState:
     return tuple(groups)
 
 
-def _uses_nccl(rank: Process) -> bool:
-    if rank.ring is None:
+def _can_answer(rank: Process) -> bool:
+    """Tells whether the rank uses NCCL, and still has a thread that runs."""
+    if rank.ring is None or rank.state in ("exited", "stopped"):
         return False
     return any(channel.group.backend == "nccl" for channel in rank.ring.channels)
