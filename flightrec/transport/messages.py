@@ -1,6 +1,6 @@
 """The messages between agents, the collector and the commands that ask it questions.
 
-A message's tag and the names of its fields are what travels, so they stay as they are when a class is renamed.
+They are private and last only as long as a job, so all of a job's nodes need the same version of flightrec.
 """
 
 from typing import Literal
