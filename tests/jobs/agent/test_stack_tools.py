@@ -183,7 +183,7 @@ def test_the_snapshot_steps_in_for_a_tracer_that_fails(runner, target, broken, n
     chain = [broken if isinstance(tool, PyStack) else tool for tool in standard.native_before_death]
     tools = replace(standard, native_before_death=tuple(chain))
 
-    found = capturer_with(runner, tools).dying(target)
+    found = capturer_with(runner, tools).stacks_of_dying(target)
 
     assert found.notes == (note,)
     assert tools_of(found) == ["py-spy", "snapshot+pystack"]
@@ -192,7 +192,7 @@ def test_the_snapshot_steps_in_for_a_tracer_that_fails(runner, target, broken, n
 def test_gdb_steps_in_for_a_snapshot_that_fails(runner, target, monkeypatch):
     monkeypatch.setattr(snapshot, "take_snapshots", lambda pids: dict.fromkeys(pids, ToolError("no luck")))
 
-    found = capturer_with(runner, Toolbox.standard()).dying(target, may_survive=True)
+    found = capturer_with(runner, Toolbox.standard()).stacks_of_dying(target, may_survive=True)
 
     assert found.notes == ("snapshot+pystack: no luck",)
     assert tools_of(found) == ["py-spy", "gdb"]
