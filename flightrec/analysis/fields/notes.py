@@ -3,7 +3,6 @@
 They keep a reader from taking silence for health.
 """
 
-import os
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -114,7 +113,8 @@ def _edited_files(job: JobView, finding: Finding) -> Iterator[str]:
     for stack in distinct.values():
         for frame in user_frames(stack):
             if frame.edited:
-                names.add(os.path.basename(frame.file))
+                _, _, file_name = frame.file.rpartition("/")
+                names.add(file_name)
     for name in sorted(names):
         yield f"{name} has changed since the job started, so it is not quoted. Line numbers are the earlier version's."
 
