@@ -45,7 +45,14 @@ def test_as_pid_1_it_reaps_orphans_and_passes_sigterm_on(lab):
     job.prints("ready")
     (init,) = psutil.Process(job.process.pid).children()
 
-    job.until(lambda: all(child.status() != "zombie" for child in init.children()), "the orphan to be reaped")
+    def has_no_zombie():
+        try:
+            return all(child.status() != "zombie" for child in init.children())
+        except psutil.NoSuchProcess:
+            # A child was reaped between the listing and the look at it.
+            return False
+
+    job.until(has_no_zombie, "the orphan to be reaped")
     init.send_signal(signal.SIGTERM)
 
     assert job.wait() == 128 + signal.SIGTERM

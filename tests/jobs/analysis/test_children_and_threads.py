@@ -1,5 +1,6 @@
 """Hangs that come down to a rank's own children and threads: the commands that it runs, and threads that die."""
 
+import contextlib
 import json
 import sys
 
@@ -32,8 +33,10 @@ def collect_once_child_sleeps(lab, code, child_name):
 
     def find_child():
         for child in psutil.Process(job.process.pid).children(recursive=True):
-            if child.as_dict(["name", "status"]) == {"name": child_name, "status": psutil.STATUS_SLEEPING}:
-                return child.pid
+            # The shell runs short commands first, and one may end between the listing and this look.
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if child.name() == child_name and child.status() == psutil.STATUS_SLEEPING:
+                    return child.pid
         return None
 
     job.until((lab.folder / "started").exists, "the command")
