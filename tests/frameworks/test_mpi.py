@@ -8,7 +8,8 @@ MPI4PY = [*MPIRUN, "-n", "3", program(), job("mpi4py_ranks")]
 def in_debian(lab):
     """torch's MPI backend, in a chroot that sees the job, the hooks and the runtime folder."""
     root = FOLDER / "debian"
-    shared = ["/dev", "/proc", "/sys", "/tmp", ROOT / "hooks", ROOT / "tests"]
+    # In a checkout, the hooks are found through the link in flightrec/.
+    shared = ["/dev", "/proc", "/sys", "/tmp", ROOT / "flightrec", ROOT / "hooks", ROOT / "tests"]
     mounts = [f"mkdir -p {root}{path} && mount --rbind {path} {root}{path}" for path in shared]
     script = f'{" && ".join(mounts)} && mount --bind /etc/hosts {root}/etc/hosts && exec "$@"'
     (root / "etc/hosts").touch()
