@@ -58,9 +58,15 @@ def site_of(frames: Sequence[Frame]) -> Site | None:
     return Site(file=innermost.file, line=innermost.line, function=innermost.function)
 
 
+def file_name(path: str) -> str:
+    """Returns a path without its folders."""
+    _, _, name = path.rpartition("/")
+    return name
+
+
 def format_place(where: Site | Frame) -> str:
     """Returns a place such as `train.py:41`. A library's frame keeps its package, to tell it from the user's."""
-    _, _, name = where.file.rpartition("/")
+    name = file_name(where.file)
     if isinstance(where, Frame):
         package = _package_of(where.file)
         if package and package != name:

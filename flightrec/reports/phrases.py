@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from flightrec.evidence.frames import file_name
 from flightrec.evidence.ranges import name_ranks
 from flightrec.evidence.records import Frame
 from flightrec.evidence.verdict import Verdict
@@ -28,12 +29,6 @@ def name_replica_ranks(ranks: Sequence[int], replica: str | None, singular: str 
     if verb:
         words.append(verb)
     return " ".join(words)
-
-
-def file_name(path: str) -> str:
-    """Returns a path without its folders."""
-    _, _, name = path.rpartition("/")
-    return name
 
 
 def library_name(frame: Frame) -> str:

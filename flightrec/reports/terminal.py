@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from flightrec.evidence.frames import fold_symbol, format_place
+from flightrec.evidence.frames import file_name, fold_symbol, format_place
 from flightrec.evidence.ranges import capitalize_first
 from flightrec.evidence.records import Frame
 from flightrec.evidence.verdict import Consequence, Verdict, Waiting
 from flightrec.reports.culprit_stacks import TitledStack, culprit_stacks
 from flightrec.reports.lines import Line
-from flightrec.reports.phrases import file_name, library_name, name_replica_ranks, shortened, state_notice
+from flightrec.reports.phrases import library_name, name_replica_ranks, shortened, state_notice
 
 _KIND_STYLES = {"hang": "bold red", "crash": "bold red", "healthy": "bold green"}
 _OTHER_KIND_STYLE = "bold yellow"

@@ -11,7 +11,7 @@ from flightrec.analysis.view.job import JobView
 from flightrec.analysis.wording.failures import describe_failure
 from flightrec.analysis.wording.phrases import join_clauses
 from flightrec.analysis.wording.waits import name_node
-from flightrec.evidence.frames import user_frames
+from flightrec.evidence.frames import file_name, user_frames
 from flightrec.evidence.ranges import capitalize_first
 from flightrec.evidence.records import Device
 
@@ -113,8 +113,7 @@ def _edited_files(job: JobView, finding: Finding) -> Iterator[str]:
     for stack in distinct.values():
         for frame in user_frames(stack):
             if frame.edited:
-                _, _, file_name = frame.file.rpartition("/")
-                names.add(file_name)
+                names.add(file_name(frame.file))
     for name in sorted(names):
         yield f"{name} has changed since the job started, so it is not quoted. Line numbers are the earlier version's."
 

@@ -10,7 +10,7 @@ from flightrec.analysis.view.threads import Stack
 from flightrec.analysis.wording.phrases import brief_message
 from flightrec.evidence import causes
 from flightrec.evidence.causes import Cause
-from flightrec.evidence.frames import site_of
+from flightrec.evidence.frames import file_name, site_of
 from flightrec.evidence.records import Call, Fault, Frame, Process, Raised, ThreadStack
 from flightrec.evidence.verdict import Site
 
@@ -206,7 +206,7 @@ class Failure:
 
 def library_name(frame: Frame) -> str:
     """Returns the file name of a native frame's library, without its folder."""
-    return frame.library.rpartition("/")[2]
+    return file_name(frame.library)
 
 
 def has_symbol(frame: Frame) -> bool:

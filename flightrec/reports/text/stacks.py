@@ -4,10 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from flightrec.evidence.frames import fold_symbol, user_frames
+from flightrec.evidence.frames import file_name, fold_symbol, user_frames
 from flightrec.evidence.records import Capture, Frame, Process
 from flightrec.evidence.verdict import Verdict
-from flightrec.reports.phrases import file_name
 from flightrec.reports.text.processes import ProcessNames
 from flightrec.reports.threads import has_python_frames, titled_threads
 
