@@ -1,5 +1,6 @@
 """Compares `flightrec analyze` with torch's own `torchfrtrace`, on the dumps of 1,024 ranks with 500 entries each."""
 
+import compileall
 import contextlib
 import json
 import os
@@ -13,6 +14,8 @@ from pathlib import Path
 
 import psutil
 from figures import show, spread
+
+import flightrec
 
 WORLD_SIZE = 1024
 ENTRIES = 500
@@ -149,6 +152,8 @@ def show_runs(name, runs):
 
 def main():
     print(f"Flight Recorder dumps of {WORLD_SIZE} ranks x {ENTRIES} entries, made up")
+    # pip has compiled torch's source, and does the same for flightrec's unless that is installed as editable.
+    compileall.compile_dir(Path(flightrec.__file__).parent, quiet=1)
     our_runs = []
     their_runs = []
     with tempfile.TemporaryDirectory() as folder:

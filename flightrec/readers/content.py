@@ -31,17 +31,21 @@ class Content:
         self.damage = ""  # Set when the reading reaches a damaged part.
         counted = io.BufferedReader(_CountingReader(file, on_read), _BUFFER_BYTES)
         self._later_chunks = self._unpack(counted)
-        self.first_chunk = next(self._later_chunks)
+        self.start = next(self._later_chunks)  # A dump is told by this alone, and read later by another process.
+
+    @functools.cached_property
+    def first_chunk(self) -> bytes:
+        return self.start + next(self._later_chunks, b"")
 
     @property
     def sample(self) -> bytes:
         """Returns the start of the text as UTF-8. It is enough to tell a format by."""
-        return b"".join(self._as_utf8([self.first_chunk[:_SAMPLE_BYTES]]))
+        return b"".join(self._as_utf8([self.start]))
 
     def looks_binary(self) -> bool:
         import charset_normalizer
 
-        return charset_normalizer.is_binary(self.first_chunk[:_SAMPLE_BYTES], threshold=_NOISE_OF_A_BINARY)
+        return charset_normalizer.is_binary(self.start, threshold=_NOISE_OF_A_BINARY)
 
     def byte_chunks(self) -> Iterator[bytes]:
         return itertools.chain([self.first_chunk], self._later_chunks)
@@ -57,8 +61,7 @@ class Content:
     def _encoding(self) -> str | None:
         import charset_normalizer
 
-        sample = self.first_chunk[:_SAMPLE_BYTES]
-        match = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
+        match = charset_normalizer.from_bytes(self.start, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
         if match is None:
             return None
         # Python has a codec of its own for UTF-8 with a mark.
@@ -70,18 +73,20 @@ class Content:
         return (text.encode(errors="replace") for text in codecs.iterdecode(chunks, self._encoding, "replace"))
 
     def _unpack(self, file: BinaryIO) -> Iterator[bytes]:
-        """Yields at least one chunk. All but the last are full."""
+        """Yields the content's start, and then the rest in chunks. All but the last are full."""
         from xopen import xopen
 
         chunk = bytearray()
+        full_size = _SAMPLE_BYTES
         try:
             # With no threads, because the reader of dumps forks.
             with xopen(file, "rb", threads=0) as unpacked:
                 for piece in iter(functools.partial(unpacked.read, _READ_BYTES), b""):
                     chunk += piece
-                    if len(chunk) >= _CHUNK_BYTES:
+                    if len(chunk) >= full_size:
                         yield bytes(chunk)
                         chunk.clear()
+                        full_size = _CHUNK_BYTES
         except MemoryError:
             raise
         except Exception as error:  # Each format's library has errors of its own.

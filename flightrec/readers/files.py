@@ -102,13 +102,13 @@ class _FileReader:
         return capture
 
     def _read(self, path: Path, name: str, content: Content) -> None:
-        if not content.first_chunk.strip():
-            raise Unreadable(content.damage or "is no incident, log, dump or report: it is empty")
-        if flight_recorder.is_pickle(content.first_chunk) or flight_recorder.is_json_dump(content.sample):
+        if flight_recorder.is_pickle(content.start) or flight_recorder.is_json_dump(content.sample):
             if path == STANDARD_INPUT:
                 raise Unreadable("is a Flight Recorder dump, and only its file's name can say of which rank")
             # Dumps are read later, all at once and in child processes.
             self._dumps.append(path)
+        elif not content.first_chunk.strip():
+            raise Unreadable(content.damage or "is no incident, log, dump or report: it is empty")
         elif nccl_ras.is_report(content.sample):
             report = join_chunks(content.text_chunks())
             self._polls += nccl_ras.read_ras_polls(report.decode(errors="replace"))

@@ -102,7 +102,7 @@ def _summarize_in_child(path: Path) -> bytes:
 def _read_whole(path: Path) -> bytes:
     with path.open("rb") as file:
         content = Content(file)
-        if is_pickle(content.first_chunk):
+        if is_pickle(content.start):
             return join_chunks(content.byte_chunks())
         return join_chunks(content.text_chunks())
 
