@@ -10,7 +10,7 @@ import atexit
 import os
 import sys
 
-from . import _signals
+from . import _place, _signals
 from ._patch import around
 
 TYPE_CHECKING = False
@@ -68,6 +68,8 @@ def _around_bootstrap(bootstrap: Callable[[], Any], child: Any, *_: Any) -> Any:
     run_is_an_attribute = "run" in vars(child)
     target = getattr(child, "_target", None)
     spawned = getattr(target, "__module__", "") == _SPAWN_MODULE
+    if spawned:
+        _mark_place_in_spawn(child)
 
     def run_and_report() -> None:
         # The Process object is restored at once, because the job may pickle it.
@@ -89,6 +91,13 @@ def _around_bootstrap(bootstrap: Callable[[], Any], child: Any, *_: Any) -> Any:
 
     vars(child)["run"] = run_and_report
     return bootstrap()
+
+
+def _mark_place_in_spawn(child: Any) -> None:
+    """Marks the child's index, which `mp.spawn` passes after the job's function."""
+    arguments: tuple[object, ...] = getattr(child, "_args", ())
+    if len(arguments) > 1 and type(arguments[1]) is int:
+        _place.mark(arguments[1])
 
 
 def _is_passed_on_by_spawn(system_exit: SystemExit) -> bool:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import sys
 
-from . import _arrival, _ending, _identity, _launcher, _messages, _names, _ptracer, _signals, _start
+from . import _arrival, _ending, _identity, _launcher, _messages, _names, _place, _ptracer, _signals, _start
 from ._patch import around
 
 TYPE_CHECKING = False  # Importing `typing` would cost every process of the job milliseconds.
@@ -36,6 +36,7 @@ def install() -> None:
     _signals.install()
     _ending.install()
     _launcher.install()
+    _place.install()
     _say_hello()
     _watch_imports()
     _offer_nccl_plugin()

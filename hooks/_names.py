@@ -33,6 +33,7 @@ NCCL_TABLE = ".nccl-table"
 RAISING = ".raising"
 DEAD_THREADS = ".dead-threads"
 TRACER_NAMED = ".tracer-named"
+PLACE = ".place"
 FAULTHANDLER_DUMP = ".dump"
 
 # These suffixes mark the job's members, which keep the folder open while they live.

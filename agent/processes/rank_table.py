@@ -13,13 +13,14 @@ from flightrec.agent.processes import claims, procfs
 from flightrec.agent.processes.describing import describe_lone_job, with_children
 from flightrec.agent.processes.job_processes import list_job_processes, without_other_agents
 from flightrec.agent.processes.nccl_tables import NcclTables
+from flightrec.agent.processes.places import find_ranks_by_place
 from flightrec.agent.processes.ring import RingReader
 from flightrec.agent.processes.ring_file import DAMAGE
 from flightrec.evidence.records import Process, ProcessId
 from flightrec.hooks import layout, names
 from flightrec.runtime import Pid, Runtime, ancestors_of
 
-_LEFT_BEHIND_SUFFIXES = (names.DEAD_THREADS, names.TRACER_NAMED)
+_LEFT_BEHIND_SUFFIXES = (names.DEAD_THREADS, names.TRACER_NAMED, names.PLACE)
 _CLEAN_UP_EVERY_S = 10.0
 _STOPPED_OR_DEAD = "TtZX"  # The kernel's letters for those states.
 
@@ -189,8 +190,10 @@ class RankTable:
         if any(rank.replica for rank in recorded):
             return []
         processes = without_other_agents(self.job_processes())
+        found = claims.find_claimed_ranks(processes, recorded)
+        found += find_ranks_by_place(self._runtime, [*recorded, *found])
         unrecorded = []
-        for claimed in claims.find_claimed_ranks(processes, recorded):
+        for claimed in found:
             distributed = claims.is_distributed(claimed.id.pid)
             rank = self._with_device_clocks(claimed)
             unrecorded.append(replace(rank, notes=("it has recorded nothing",), distributed=distributed))

@@ -25,8 +25,7 @@ def assert_the_reader_is_named(nccl, verdict):
 
 @pytest.mark.first_on_a_gpu
 def test_a_rank_that_is_blocked_before_an_eager_init_is_named(nccl):
-    # Only a launcher that puts RANK in the environment shows a rank that has not joined.
-    verdict = hang_of(nccl.run("creation.before_eager_init", launcher="torchrun"))
+    verdict = hang_of(nccl.run("creation.before_eager_init"))
 
     assert_the_reader_is_named(nccl, verdict)
     assert verdict["state"] == "provisional"
