@@ -1,6 +1,5 @@
 """Compares `flightrec analyze` with torch's own `torchfrtrace`, on the dumps of 1,024 ranks with 500 entries each."""
 
-import compileall
 import contextlib
 import json
 import os
@@ -14,8 +13,7 @@ from pathlib import Path
 
 import psutil
 from figures import show, spread
-
-import flightrec
+from jobs import environment
 
 WORLD_SIZE = 1024
 ENTRIES = 500
@@ -128,7 +126,7 @@ def write_dumps(folder):
 def measure(command):
     with tempfile.TemporaryFile() as file:
         started = time.monotonic()
-        process = psutil.Popen(command, stdout=file, stderr=file)
+        process = psutil.Popen(command, stdout=file, stderr=file, env=environment())
         peak_bytes = 0
         ended_pid = 0
         while not ended_pid:
@@ -152,8 +150,6 @@ def show_runs(name, runs):
 
 def main():
     print(f"Flight Recorder dumps of {WORLD_SIZE} ranks x {ENTRIES} entries, made up")
-    # pip has compiled torch's source, and does the same for flightrec's unless that is installed as editable.
-    compileall.compile_dir(Path(flightrec.__file__).parent, quiet=1)
     our_runs = []
     their_runs = []
     with tempfile.TemporaryDirectory() as folder:

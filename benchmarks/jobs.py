@@ -45,7 +45,10 @@ def ranks(count, body):
 
 
 def environment(**extra):
-    return {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", **extra}
+    variables = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", **extra}
+    # pip compiles what it installs. With this variable, an editable install would be compiled at every start.
+    variables.pop("PYTHONDONTWRITEBYTECODE", None)
+    return variables
 
 
 @contextlib.contextmanager
