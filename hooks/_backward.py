@@ -8,6 +8,7 @@ from __future__ import annotations
 import _thread
 import gc
 import sys
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -16,15 +17,18 @@ from ._callsites import CallSites
 _AUTOGRAD_THREAD = b"pt_autograd_"
 _ENGINE_ENTRIES = ("_engine_run_backward", "backward", "grad")
 _ENGINE_FILES = ("/torch/autograd/graph.py", "/torch/autograd/__init__.py")
+_NO_PASS = -1
 
 
 class BackwardCaller(_thread._local):
     """Each thread has its own state. An autograd thread looks for the caller once in each backward pass."""
 
-    def __init__(self, torch: Any, call_sites: CallSites) -> None:
+    def __init__(self, torch: Any, call_sites: CallSites, on_outermost_pass: Callable[[], None]) -> None:
+        """`on_outermost_pass` is called before the first collective of each pass that is not nested in another."""
         self.is_autograd_thread = _is_autograd_thread()
         self._current_pass = torch._C._current_graph_task_id
         self._call_sites = call_sites
+        self._on_outermost_pass = on_outermost_pass
         self._pass: int | None = None
         self._stack_offset = 0
 
@@ -35,6 +39,8 @@ class BackwardCaller(_thread._local):
             self._pass = current_pass
             caller = _find_caller()
             self._stack_offset = 0 if caller is None else self._call_sites.intern(caller)
+            if caller is not None and current_pass != _NO_PASS and not _has_begun_a_pass():
+                self._on_outermost_pass()
         return self._stack_offset
 
 
@@ -52,6 +58,14 @@ def _find_caller() -> FrameType | None:
     if len(in_engine) != 1:
         return None
     return in_engine[0]
+
+
+def _has_begun_a_pass() -> bool:
+    """Returns whether this thread is itself inside `backward()`, as with reentrant checkpointing."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and not _is_in_engine(frame):
+        frame = frame.f_back
+    return frame is not None
 
 
 def _frames_of_other_threads() -> list[FrameType]:

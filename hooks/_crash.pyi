@@ -68,6 +68,12 @@ def end_call(has_raised: bool, is_synchronous: bool, has_work: bool, /) -> None:
 def events_in_c() -> tuple[object, object]:
     """Returns capsules with the C functions behind `begin_call` and `end_call`, which need no GIL."""
 
+def begin_wait(channel: int, seq: int, /) -> object:
+    """Records the event before a wait for the channel's last call. If the result is dropped, the wait has failed."""
+
+def end_wait(wait: object, /) -> None:
+    """Records the event after that wait."""
+
 def reporting_calls(method: _Function, hook: Callable[..., None], name: str, doc: str, /) -> _Function:
     """Returns a version of the method that calls `hook(group, work, channel, device, seq)` if its call needs a wait."""
 

@@ -1,7 +1,7 @@
 """Turns on the events that show how far the device has got. The compiled module records and queries them.
 
 The tap records an event before each call on NCCL, and one after a synchronous call.
-_waits.py adds those around a wait.
+_waits.py adds those around a wait in Python, and _ddp.py those around DDP's.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from typing import Any
 
 from . import _failure, _names, _signals
 from . import _layout as layout
+from ._ddp import DdpWaits
 from ._ring import Ring
 from ._waits import Waits
 
@@ -27,6 +28,7 @@ class DeviceEvents:
         self._ring: Ring | None = None  # A forked child that becomes a rank has another.
         self.is_on = False
         self.waits = Waits(torch, self._fail)
+        self.ddp = DdpWaits(torch, self.waits, self._fail)
 
     def start(self, ring: Ring) -> None:
         """Turns the events on, unless that has been tried for this ring. It calls no CUDA."""
@@ -79,6 +81,8 @@ class DeviceEvents:
                 layout.C_STARTED_NS,
                 layout.C_FINISHED,
                 layout.C_FINISHED_NS,
+                layout.C_AWAITED,
+                layout.C_AWAITED_NS,
             )
             self.is_on = True
             self.waits.follow()

@@ -31,6 +31,8 @@ struct ring_layout {
     int c_started_ns;
     int c_finished;
     int c_finished_ns;
+    int c_awaited;
+    int c_awaited_ns;
 };
 
 /* The job's thread moves a point from PENDING to QUEUED or SKIPPED. The querying thread makes it REACHED. */

@@ -182,6 +182,13 @@ static void publish(int index, int64_t asked_ns) {
     bool is_finished_exact = channel->first_open <= channel->last_finished + 1;
     store_word(words + pool.ring.c_finished, channel->last_finished);
     store_word(words + pool.ring.c_finished_ns, is_finished_exact ? asked_ns : 0);
+
+    /* DDP waits for all its buckets at once, so only the last of them is known to be open. */
+    bool is_only_a_later_call_open = !is_finished_exact && channel->first_open != NO_CALL;
+    if (is_only_a_later_call_open) {
+        store_word(words + pool.ring.c_awaited, channel->first_open);
+    }
+    store_word(words + pool.ring.c_awaited_ns, is_only_a_later_call_open ? asked_ns : 0);
 }
 
 static int64_t monotonic_ns(void) {

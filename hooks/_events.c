@@ -186,6 +186,14 @@ struct span *events_begin_wait(struct call_range calls) {
     return pool.is_on ? begin_span(calls, true) : NULL;
 }
 
+struct span *events_begin_wait_for_last_call(int channel, int64_t seq) {
+    if (channel >= MOST_CHANNELS || last_devices[channel] == NO_DEVICE) {
+        return NULL;
+    }
+    struct call_range call = {.channel = channel, .device = last_devices[channel], .first_seq = seq, .last_seq = seq};
+    return events_begin_wait(call);
+}
+
 void events_end_wait(struct span *span, bool has_waited) {
     if (span != NULL) {
         end_span(span, has_waited);

@@ -29,6 +29,9 @@ bool events_take_call_to_wait_for(struct call_range *call);
 /* Marks the place at which the current stream is about to wait for the calls. Returns null if it cannot. */
 struct span *events_begin_wait(struct call_range calls);
 
+/* The same for a channel's last call, which has that number. */
+struct span *events_begin_wait_for_last_call(int channel, int64_t seq);
+
 /* Ends such a wait. `has_waited` is false if the wait has failed. */
 void events_end_wait(struct span *span, bool has_waited);
 

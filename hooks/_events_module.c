@@ -20,7 +20,7 @@ static PyObject *start_events(PyObject *Py_UNUSED(module), PyObject *arguments) 
     struct ring_layout ring;
     bool is_parsed = PyArg_ParseTuple(
         arguments,
-        "OKiiiiiiiii",
+        "OKiiiiiiiiiii",
         &memory,
         &address,
         &ring.h_device_moves,
@@ -31,7 +31,9 @@ static PyObject *start_events(PyObject *Py_UNUSED(module), PyObject *arguments) 
         &ring.c_started,
         &ring.c_started_ns,
         &ring.c_finished,
-        &ring.c_finished_ns);
+        &ring.c_finished_ns,
+        &ring.c_awaited,
+        &ring.c_awaited_ns);
     if (!is_parsed) {
         return NULL;
     }
@@ -89,6 +91,49 @@ static PyObject *events_in_c(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ar
         "NN",
         PyCapsule_New((void *)events_begin_call, NULL, NULL),
         PyCapsule_New((void *)events_end_call, NULL, NULL));
+}
+
+/* ---- A wait that Python does not make itself. A capsule holds its span, as its context, until the wait ends ---- */
+
+static struct span *take_span(PyObject *capsule) {
+    struct span *span = PyCapsule_GetContext(capsule);
+    PyCapsule_SetContext(capsule, NULL);
+    return span;
+}
+
+static void give_up_wait(PyObject *capsule) {
+    /* This records nothing, so the GIL can be kept. */
+    events_end_wait(take_span(capsule), false);
+}
+
+static PyObject *begin_wait(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    int channel;
+    long long seq;
+    if (!PyArg_ParseTuple(arguments, "iL", &channel, &seq)) {
+        return NULL;
+    }
+    /* A capsule must point to something, but a wait may have no span. */
+    PyObject *capsule = PyCapsule_New(&pool, NULL, give_up_wait);
+    if (capsule == NULL) {
+        return NULL;
+    }
+    struct span *span;
+    Py_BEGIN_ALLOW_THREADS
+    span = events_begin_wait_for_last_call(channel, seq);
+    Py_END_ALLOW_THREADS
+    PyCapsule_SetContext(capsule, span);
+    return capsule;
+}
+
+static PyObject *end_wait(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    struct span *span = take_span(capsule);
+    if (PyErr_Occurred()) {
+        return NULL;
+    }
+    Py_BEGIN_ALLOW_THREADS
+    events_end_wait(span, true);
+    Py_END_ALLOW_THREADS
+    Py_RETURN_NONE;
 }
 
 /* ---- Replacements for the methods of torch. Each `closure` is a tuple that starts with the method and our hook ---- */
@@ -210,6 +255,8 @@ PyMethodDef EVENTS_METHODS[] = {
     {"begin_call", begin_call, METH_VARARGS, NULL},
     {"end_call", end_call, METH_VARARGS, NULL},
     {"events_in_c", events_in_c, METH_NOARGS, NULL},
+    {"begin_wait", begin_wait, METH_VARARGS, NULL},
+    {"end_wait", end_wait, METH_O, NULL},
     {"reporting_calls", reporting_calls, METH_VARARGS, NULL},
     {"between_events", between_events, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},

@@ -12,7 +12,7 @@ The native kernel is compiled with every whole number of this module, under the 
 import struct
 
 MAGIC = int.from_bytes(b"FLTRRING", "little")
-VERSION = 2
+VERSION = 3
 UNKNOWN = -1
 WORD_BYTES = 8
 
@@ -60,7 +60,7 @@ ACROSS_REPLICAS = "quorum "
 
 # The words of a channel, which counts a group's collectives, or its sends to or receives from one peer.
 MAX_CHANNELS = 4096
-CHANNEL_WORDS = 12
+CHANNEL_WORDS = 14
 C_GROUP = 0  # The offset of the group's description.
 C_KIND = 1
 C_PEER = 2
@@ -69,12 +69,14 @@ C_COMPLETED = 4
 C_READ_NS = 5  # When C_COMPLETED was last found to be true.
 C_CLOSED = 6  # Non-zero once the job has dropped the group.
 C_TIMEOUT_MS = 7  # The backend's own timeout.
-# The device events give the next four. A time is 0 while its count is only a lower bound. It comes before its count,
+# The device events give the rest. A time is 0 while its count is only a lower bound. It comes before its count,
 # so that a reader never finds a new time with an old count.
 C_STARTED_NS = 8
 C_STARTED = 9  # How many calls the device has reached.
 C_FINISHED_NS = 10
 C_FINISHED = 11  # How many calls the device has got past. The agent joins this with C_COMPLETED.
+C_AWAITED_NS = 12
+C_AWAITED = 13  # The call that the device waits for, where earlier ones may be open too.
 
 # The values of C_KIND.
 COLLECTIVE = 0

@@ -61,7 +61,7 @@ class Recorder:
         self.ring = presence.ring
         self.unbox = bindings.ProcessGroup.unbox
         self.call_sites = CallSites(self.ring, forget)
-        self.backward_caller = BackwardCaller(torch, self.call_sites)
+        self.backward_caller = BackwardCaller(torch, self.call_sites, self._follow_ddp)
         self.groups = Groups(self.ring, torch.distributed.distributed_c10d, forget)
         self._completion = Completion(self.ring, bindings, hazards)
         self._set_up = SetUp(self.ring)
@@ -72,6 +72,7 @@ class Recorder:
         # The job's tensor subclasses and modes must not see what is read here.
         self._without_overrides = torch._C.DisableTorchFunction
         self._op_name_offsets: dict[str, int] = {}
+        self._ddp_groups: list[Group] = []
         self._last_batch = 0
         self._rearmed_at_ns = 0
         self._per_thread = _thread._local()
@@ -183,6 +184,15 @@ class Recorder:
         if any(group.is_nccl for group in self.groups.sweep()):
             self._events.start(self.ring)
 
+    def note_ddp(self, process_group: Any) -> None:
+        """Notes that DDP reduces its gradients on this group."""
+        ddp_groups = []
+        for group in self.groups.sweep():
+            is_the_new_one = group.is_nccl and group.owner() is process_group
+            if is_the_new_one or group in self._ddp_groups:
+                ddp_groups.append(group)
+        self._ddp_groups = ddp_groups
+
     def has_events(self, group: Group, device: Any) -> bool:
         """Returns whether a call of this group on this device gets device events."""
         if not group.is_nccl or device.type != "cuda":
@@ -229,6 +239,10 @@ class Recorder:
 
     def turn_off(self) -> None:
         self.ring.words[layout.H_OFF] = 1
+
+    def _follow_ddp(self) -> None:
+        if self._ddp_groups and self._events.is_on:
+            self._events.ddp.follow_pass(self._ddp_groups)
 
     def _thread_id(self) -> int:
         """Returns the kernel's id for this thread. It is kept, because asking is a system call."""

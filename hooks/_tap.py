@@ -183,6 +183,8 @@ class Tap:
         self._wrap(bindings.ProcessGroup, "_end_coalescing", after=self._after_end_coalescing)
         self._wrap(bindings.ProcessGroup, "split_group")
         self._wrap(bindings.ProcessGroup, "merge_remote_group")
+        if hasattr(bindings, "Reducer"):
+            self._wrap(bindings.Reducer, "__init__", after=self._after_new_reducer)
         for name in ("ProcessGroupGloo", "ProcessGroupNCCL"):
             if hasattr(bindings, name):
                 self._wrap(getattr(bindings, name), "__init__")
@@ -290,6 +292,11 @@ class Tap:
         if is_a_member:
             self._is_child_of_a_rank = False
             self._ensure_recorder().note_new_group(process_group, members=args[_MEMBERS_AT])
+
+    def _after_new_reducer(self, _result: Any, args: Arguments) -> None:
+        for argument in args:
+            if self._recorder is not None and isinstance(argument, self._torch._C._distributed_c10d.ProcessGroup):
+                self._recorder.note_ddp(argument)
 
     def _before_direct_transfer(self, _args: Arguments, _kwargs: dict[str, Any]) -> None:
         if self._recorder is not None:

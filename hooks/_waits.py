@@ -2,7 +2,7 @@
 
 An asynchronous call, and every send and receive, runs on a stream that torch does not reveal. `Work.wait` makes the
 caller's stream wait for it. So an event after the wait shows that the call has finished, and one before it that the
-device is waiting for nothing else. A wait in C++, such as DDP's, is not seen.
+device is waiting for nothing else. A wait in C++ is not seen here.
 """
 
 from __future__ import annotations
@@ -54,6 +54,18 @@ class Waits:
             self._calls_by_work[work] = list(calls_by_channel.values())
         except Exception as error:
             self._fail(error)
+
+    def is_yet_to_come(self, channel: int, seq: int) -> bool:
+        """Returns whether the job holds a Work for that call, and has not waited for it."""
+        # The references are copied, because another thread may issue a call meanwhile.
+        for reference in self._calls_by_work.keyrefs():
+            for own_channel, _, first_seq, last_seq in self._calls_of(reference()):
+                if own_channel == channel and first_seq <= seq <= last_seq:
+                    return True
+        return False
+
+    def _calls_of(self, work: Any) -> list[CallRange]:
+        return [] if work is None else self._calls_by_work.get(work, [])
 
     def _note_call(self, process_group: Any, work: Any, channel: int, device: int, seq: int) -> None:
         try:

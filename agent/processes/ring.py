@@ -14,6 +14,7 @@ from flightrec.agent.processes.ring_history import read_call_table, with_connect
 from flightrec.evidence.masking import mask
 from flightrec.evidence.records import Channel, ChannelKind, Group, Process, ProcessId, Ring
 from flightrec.hooks import layout
+from flightrec.progress import is_recent
 
 # The hooks' thread runs four times a second. If it has not for this long, something else keeps the GIL.
 _TICK_OVERDUE_S = 0.6
@@ -200,6 +201,7 @@ class RingReader:
                 completed_age_s=completed.age_s,
                 started=started.calls,
                 started_age_s=started.age_s,
+                awaited=_awaited_call(row, completed),
                 closed=bool(row[layout.C_CLOSED]),
                 timeout_s=_limit_s(row[layout.C_TIMEOUT_MS]),
             )
@@ -249,6 +251,14 @@ def _time_since_python_ran(header: _Words) -> float | None:
     if _is_recording(header) or header[layout.H_EXITING]:
         return None
     return _age_s(header[layout.H_RAN_NS])
+
+
+def _awaited_call(row: _Words, completed: Reading) -> int | None:
+    """Returns the call that the device was just seen to wait for, unless that is known to have completed."""
+    awaited = row[layout.C_AWAITED]
+    if not is_recent(_age_s(row[layout.C_AWAITED_NS])) or awaited <= (completed.calls or 0):
+        return None
+    return awaited
 
 
 def _reading(count: int, exact_at_ns: int) -> Reading:

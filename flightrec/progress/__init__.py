@@ -10,6 +10,7 @@ from flightrec.progress.channels import (
     count_reached,
     has_open_calls,
     is_fresh,
+    is_recent,
     is_start_exact,
 )
 from flightrec.progress.creation import is_creation, is_full_creation, is_starting_up
@@ -34,6 +35,7 @@ __all__ = [
     "is_fresh",
     "is_full_creation",
     "is_in_one_call",
+    "is_recent",
     "is_start_exact",
     "is_starting_up",
     "phase_limit_s",

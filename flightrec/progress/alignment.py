@@ -105,7 +105,7 @@ def _oldest_open_call(channel: Channel, entered_by_all: int) -> int | None:
     # A stale counter says nothing, but a collective cannot complete before all have entered it.
     if is_ahead:
         return max(completed, entered_by_all) + 1
-    return None
+    return channel.awaited
 
 
 def _transfer_waits(transfers: list[_RankChannel], recorded: set[int]) -> Iterator[Wait]:

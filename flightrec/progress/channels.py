@@ -31,7 +31,12 @@ def has_open_calls(channel: Channel) -> bool:
 
 def is_fresh(channel: Channel) -> bool:
     """Returns whether the count of completed calls is recent enough to be exact, and not just a lower bound."""
-    return channel.completed_age_s is not None and channel.completed_age_s < _FRESH_S
+    return is_recent(channel.completed_age_s)
+
+
+def is_recent(age_s: float | None) -> bool:
+    """Returns whether a reading of that age still holds."""
+    return age_s is not None and age_s < _FRESH_S
 
 
 def count_reached(channel: Channel) -> int:
@@ -42,6 +47,4 @@ def count_reached(channel: Channel) -> int:
 
 def is_start_exact(channel: Channel) -> bool:
     """Returns whether the device is known to have reached no more calls than that."""
-    if channel.started is None or channel.started_age_s is None:
-        return False
-    return channel.started_age_s < _FRESH_S
+    return channel.started is not None and is_recent(channel.started_age_s)

@@ -3,6 +3,7 @@
 torch's recorder is off, so every count here comes from the events.
 """
 
+import functools
 from typing import NamedTuple
 
 import pytest
@@ -42,7 +43,7 @@ EXPECTED_ON_NCCL2 = {**EXPECTED, ("refused", "collective"): [(2, 2, AtLeast(1)),
 class Ranks:
     """A job of two ranks that has come to the state that its case stands for."""
 
-    def __init__(self, nccl, case, **variables):
+    def __init__(self, nccl, case, family="events", **variables):
         folder = nccl.lab.folder / "rings"
         folder.mkdir()
         environment = {
@@ -51,7 +52,7 @@ class Ranks:
             "TORCH_FR_BUFFER_SIZE": "0",
             **variables,
         }
-        self.job = nccl.start(f"events.{case}", ranks=2, env=environment)
+        self.job = nccl.start(f"{family}.{case}", ranks=2, env=environment)
         self.job.prints("READY", times=2)
         readers = map(RingReader, folder.glob("*.ring"))
         self.readers = sorted(readers, key=lambda reader: reader.header()[layout.H_RANK])
@@ -108,6 +109,29 @@ def test_both_kernels_give_those_counts_on_each_backend(nccl, kernel, backend):
     assert_every_scene(ranks, EXPECTED_ON_NCCL2 if backend == "nccl2" else EXPECTED)
     is_native = ranks.readers[0].header()[layout.H_TAPPED] == layout.NATIVE_KERNEL
     assert is_native == (kernel == "native")
+
+
+@pytest.mark.long
+@pytest.mark.first_on_a_gpu
+def test_the_end_of_a_backward_pass_completes_ddps_calls_and_no_others(nccl, kernel):
+    ranks = Ranks(nccl, "every_style", family="ddp")
+
+    def channels(style):
+        return [find_channel(reader.read(), style, "collective") for reader in ranks.readers]
+
+    def have_completed(style):
+        return all(channel.completed == channel.entered for channel in channels(style))
+
+    for style in ("plain", "static_graph", "checkpointed", "comm_hook"):
+        ranks.job.until(functools.partial(have_completed, style), f"the calls of {style} to complete")
+    for style in ("own_work", "failed_callback"):
+        for channel in channels(style):
+            assert (channel.completed or 0) < channel.entered, style
+            assert channel.awaited is None, style
+    assert [reader.read_notes() for reader in ranks.readers] == [(), ()]
+
+    ranks.job.release()
+    assert ranks.job.wait() == 0, ranks.job.stderr
 
 
 @pytest.mark.long

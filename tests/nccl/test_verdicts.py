@@ -166,7 +166,8 @@ def test_a_long_kernel_on_one_rank_becomes_a_pause(nccl):
 @long
 @pytest.mark.first_on_a_gpu
 def test_one_long_kernel_on_every_rank_raises_no_alarm(nccl, kernel):
-    job = nccl.run("verdicts.long_kernel_on_every_rank", env={"LONG_S": "20"})
+    recorder_size = "0" if kernel == "python" else "2000"
+    job = nccl.run("verdicts.long_kernel_on_every_rank", env={"LONG_S": "20", "TORCH_FR_BUFFER_SIZE": recorder_size})
 
     assert job.wait() == 0, job.stderr
     assert job.stdout.count("LONG KERNEL") == 4
@@ -191,8 +192,9 @@ def test_collect_says_that_every_device_is_busy(nccl, lab):
 @long
 @pytest.mark.breaks_link
 @pytest.mark.first_on_a_gpu
-def test_a_dead_link_is_the_fabric_or_a_device(nccl, kernel):
-    verdict = hang_of(nccl.run("verdicts.dead_link"))
+@pytest.mark.parametrize("recorder_size", ["0", "2000"])
+def test_a_dead_link_is_the_fabric_or_a_device(nccl, kernel, recorder_size):
+    verdict = hang_of(nccl.run("verdicts.dead_link", env={"TORCH_FR_BUFFER_SIZE": recorder_size}))
 
     assert verdict["cause"] == "stuck-in-collective"
     assert "the fabric or a device" in verdict["summary"]

@@ -21,7 +21,7 @@ _RANKS_ON_A_HOST = 8
 
 @dataclass(frozen=True, kw_only=True)
 class Knowledge:
-    # Each is one of COUNTER_STATES. `completed` may also be "events": fresh, but blind to the ends of DDP's buckets.
+    # Each is one of COUNTER_STATES. `completed` may also be "events": fresh, but DDP's buckets end only together.
     started: str = "fresh"
     completed: str = "fresh"
     native_frames: bool = True
@@ -94,8 +94,12 @@ def _ring(simulated, knowledge):
 def _channel(simulated, key, knowledge):
     started, started_age_s = _reading(simulated.started[key], knowledge.started, lag=3 + simulated.number)
     completed, completed_age_s = _reading(simulated.completed[key], knowledge.completed, lag=1 + simulated.number)
+    awaited = None
     if knowledge.completed == "events":
         completed, completed_age_s = _completed_by_events(simulated, key)
+        is_waiting_for_buckets = simulated.is_at_a_join and simulated.completed[key] < simulated.started[key]
+        if is_waiting_for_buckets and completed_age_s is None:
+            awaited = simulated.started[key]
     return Channel(
         key.group,
         key.kind,
@@ -105,6 +109,7 @@ def _channel(simulated, key, knowledge):
         started_age_s=started_age_s,
         completed=completed,
         completed_age_s=completed_age_s,
+        awaited=awaited,
     )
 
 

@@ -108,6 +108,10 @@ class SimulatedRank:
         return not self._program and not self._stream and not any(self._backend_queues.values())
 
     @property
+    def is_at_a_join(self):
+        return bool(self._stream) and isinstance(self._stream[0], Join)
+
+    @property
     def open_calls(self):
         """The channel and number of each call that has begun and not finished."""
         heads = [queue[0] for queue in self._backend_queues.values() if queue]

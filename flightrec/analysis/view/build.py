@@ -171,7 +171,7 @@ def _before_its_call_failed(channel: Channel) -> Channel:
     if backend_of(channel.group).counts_failed_calls:
         completed = 0
     # With no age, the count is only a lower bound.
-    return replace(channel, closed=False, completed=completed, completed_age_s=None)
+    return replace(channel, closed=False, completed=completed, completed_age_s=None, awaited=None)
 
 
 def _with_groups_reopened(rank: Rank) -> Rank:

@@ -101,6 +101,14 @@ def test_our_own_events_give_the_right_rank_without_torchs_recorder(fault):
         assert blamed(verdict) == {job.faulty}, (job, verdict.summary)
 
 
+@pytest.mark.parametrize("fault", ["dead_link", "long_kernel_everywhere"])
+def test_our_own_events_tell_a_dead_link_from_long_kernels(fault):
+    for _, job, ranks in stuck_jobs(fault):
+        verdict = verdict_on(capture_of(ranks, Knowledge(completed="events")))
+
+        assert (verdict.cause, blamed(verdict)) == (CAUSES[fault], set()), (job, verdict.summary)
+
+
 @pytest.mark.parametrize("fault", [fault for fault in RANKS_FAULTS if fault != "stuck_kernel"])
 def test_a_fault_of_the_program_is_named_whatever_the_devices_say(fault):
     for seed, job, ranks in stuck_jobs(fault):

@@ -31,6 +31,8 @@ class DeviceChannel:
         self.completed = min(channel.completed or 0, channel.entered)
         self.reached = count_reached(channel)
         self.is_completed_exact = is_fresh(channel) and not channel.closed
+        # Its device waits for this call, though nothing shows whether the calls before have completed.
+        self.awaited = None if channel.closed else channel.awaited
         self.most_reached = self.reached if is_start_exact(channel) else channel.entered
 
         # These two are upper bounds, once replay.py has raised them as far as they can go.

@@ -129,6 +129,8 @@ def _first_open_call(channel: DeviceChannel, begun_by_all: int) -> int:
         if first_lacking_a_peer <= channel.begun:
             return first_lacking_a_peer
         return channel.completed + 1
+    if channel.awaited is not None and channel.awaited < first_lacking_a_peer:
+        return channel.awaited
 
     seq = first_lacking_a_peer
     while seq < channel.reached and seq <= channel.passed and channel.holds_stream(seq):

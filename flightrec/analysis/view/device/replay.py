@@ -132,7 +132,7 @@ class _Replay:
                 self._due.append(number)
 
     def _may_finish(self, channel: DeviceChannel, seq: int) -> bool:
-        if channel.is_completed_exact:
+        if channel.is_completed_exact or seq == channel.awaited:
             return False
         if seq <= self._begun_by_all[channel.series].count:
             return True

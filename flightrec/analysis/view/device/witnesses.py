@@ -27,7 +27,7 @@ class Witnesses:
     def _has_finished(self, channel: DeviceChannel, seq: int, position: int) -> bool:
         if channel.channel.closed:
             return True
-        if channel.is_completed_exact:
+        if channel.is_completed_exact or seq == channel.awaited:
             return False
         if channel.position(seq) == FORGOTTEN:
             return bool(channel.rank.calls)
