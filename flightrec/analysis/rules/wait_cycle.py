@@ -131,6 +131,8 @@ def _choose_culprits(cycle: Cycle) -> set[int]:
     # On devices the commonest cycle is of two stages of a pipeline, where neither can be a minority.
     if cycle.waits_on_devices and 2 * len(broke_habit) == len(members):
         return broke_habit
+    if cycle.has_shortened_history:
+        return set()
     return members
 
 

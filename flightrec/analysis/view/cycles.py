@@ -44,6 +44,16 @@ class Cycle:
         return all(rank.calls for rank in self.ranks.values()) and not is_any_forgotten
 
     @property
+    def has_shortened_history(self) -> bool:
+        """Whether a ring has lost its older calls. Without them, a usual call may look new, and a new one usual."""
+        for wait in self.waits_on_devices:
+            rank = wait.on.rank
+            has_lost_calls = len(rank.calls) < sum(channel.entered for channel in rank.channels)
+            if wait.on.knows_streams and has_lost_calls:
+                return True
+        return False
+
+    @property
     def has_new_call(self) -> bool:
         """Whether a device is held in a call that its rank had never issued from that line before."""
         for wait in self.waits_on_devices:

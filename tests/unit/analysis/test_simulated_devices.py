@@ -129,6 +129,17 @@ def test_no_mixture_of_counters_blames_an_innocent_rank(fault):
             assert not causes.by_id(verdict.cause).never_clears, (job, verdict.summary)
 
 
+def test_a_usual_call_that_looks_new_in_a_short_history_does_not_get_its_rank_blamed():
+    for seed in range(40):
+        job = random_job("group_order", seed)
+        capture = capture_of(run(job))
+        processes = [each if each.rank == job.faulty else with_last_calls_only(each) for each in capture.processes]
+
+        verdict = verdict_on(replace(capture, processes=tuple(processes)))
+
+        assert blamed(verdict) <= at_fault(job), (job, verdict.summary)
+
+
 @pytest.mark.parametrize("fault", CAUSES)
 def test_losing_evidence_blames_no_innocent_rank(fault):
     for seed, job, ranks in stuck_jobs(fault):
