@@ -7,7 +7,13 @@ from functools import cached_property
 from flightrec.analysis.view.device.channels import FORGOTTEN
 from flightrec.analysis.view.device.open_calls import WaitOnDevice
 from flightrec.analysis.view.graph import ends
-from flightrec.analysis.view.habits import BrokenHabit, broken_habit, broken_habit_in_step, is_first_of_its_place
+from flightrec.analysis.view.habits import (
+    BrokenHabit,
+    broken_habit,
+    broken_habit_in_step,
+    has_lost_calls,
+    is_first_of_its_place,
+)
 from flightrec.analysis.view.rank import Rank
 from flightrec.progress import Wait
 
@@ -46,12 +52,7 @@ class Cycle:
     @property
     def has_shortened_history(self) -> bool:
         """Whether a ring has lost its older calls. Without them, a usual call may look new, and a new one usual."""
-        for wait in self.waits_on_devices:
-            rank = wait.on.rank
-            has_lost_calls = len(rank.calls) < sum(channel.entered for channel in rank.channels)
-            if wait.on.knows_streams and has_lost_calls:
-                return True
-        return False
+        return any(wait.on.knows_streams and has_lost_calls(wait.on.rank) for wait in self.waits_on_devices)
 
     @property
     def has_new_call(self) -> bool:

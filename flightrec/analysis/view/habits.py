@@ -8,6 +8,8 @@ from flightrec.analysis.view.rank import Rank
 from flightrec.evidence.records import Call
 
 _RECENT_CALLS = 8
+# At the start of a ring that has lost its older calls, every usual call is seen for the first time.
+_CALLS_THAT_MAKE_A_HABIT = 32
 
 # A call's channel and stack, which together tell one call of a loop from the others.
 _Place = tuple[int, int | None]
@@ -44,7 +46,14 @@ def is_first_of_its_place(rank: Rank, position: int) -> bool:
     return first_positions[call.channel, call.stack] == position
 
 
+def has_lost_calls(rank: Rank) -> bool:
+    """Returns whether the ring no longer has the rank's first calls."""
+    return len(rank.calls) < sum(channel.entered for channel in rank.channels)
+
+
 def _first_between(rank: Rank, after: int, last: int) -> BrokenHabit | None:
+    if has_lost_calls(rank):
+        after = max(after, _CALLS_THAT_MAKE_A_HABIT)
     for habit in rank.memo.call(_find_broken_habits, rank.calls):
         if after < habit.position <= last:
             return habit
