@@ -91,8 +91,8 @@ def _result_of(report):
 
 def _keep_captures(item, result):
     lab = item.funcargs["lab"]
-    is_unexplained = any(job.process.poll() is None and not job.incidents() for job in lab.jobs)
-    if result != PASSED and is_unexplained:
+    is_any_running = any(job.process.poll() is None for job in lab.jobs)
+    if result != PASSED and is_any_running:
         # Without a capture, a hang that was missed could not be studied away from the GPU.
         lab.flightrec("collect", "--out", "flightrec-out")
     # A job that moves on renames its incident, and may do so during the copy.

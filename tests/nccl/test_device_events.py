@@ -206,8 +206,8 @@ def test_the_events_keep_no_tensor_alive_and_make_no_context(nccl, kernel):
     ranks.job.release("exit")
 
     assert ranks.job.wait() == 0, ranks.job.stderr
-    assert "rank 0 has contexts on [0], and is on device 0" in ranks.job.stdout
-    assert "rank 1 has contexts on [1], and is on device 0" in ranks.job.stdout
+    assert "rank 0 has other contexts on [], and is on device 0" in ranks.job.stdout
+    assert "rank 1 has other contexts on [], and is on device 0" in ranks.job.stdout
 
 
 @pytest.mark.long

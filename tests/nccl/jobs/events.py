@@ -244,7 +244,8 @@ def unchanged_job():
     say("READY")
     wait_for_file("exit")
     contexts = [index for index in range(torch.cuda.device_count()) if torch._C._cuda_hasPrimaryContext(index)]
-    say(f"rank {RANK} has contexts on {contexts}, and is on device {torch.cuda.current_device()}")
+    extra = [index for index in contexts if index != DEVICE.index]
+    say(f"rank {RANK} has other contexts on {extra}, and is on device {torch.cuda.current_device()}")
 
 
 def wait_until_freed(references):

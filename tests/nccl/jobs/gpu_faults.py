@@ -54,13 +54,13 @@ def cut_link():
 
 
 def fail_network():
-    """Ends the reading side of this rank's connections, which NCCL takes for a peer that has closed them."""
+    """Shuts down this rank's connections. The reading side alone would not do, since Linux still delivers to that."""
     _require_sockets()
     torch.cuda.synchronize()
     for descriptor in os.listdir("/proc/self/fd"):
         # Most descriptors are not connected sockets.
         with contextlib.suppress(OSError):
-            _stop_reading(int(descriptor))
+            _shut_down(int(descriptor))
 
 
 def _require_sockets():
@@ -68,7 +68,7 @@ def _require_sockets():
         raise RuntimeError("a test that breaks a link must have the marker `breaks_link`")
 
 
-def _stop_reading(descriptor):
+def _shut_down(descriptor):
     connection = socket.socket(fileno=descriptor)
     try:
         if connection.family not in (socket.AF_INET, socket.AF_INET6):
@@ -76,7 +76,7 @@ def _stop_reading(descriptor):
         _, peer_port, *_ = connection.getpeername()
         is_the_store = peer_port == int(os.environ["MASTER_PORT"])
         if not is_the_store:
-            connection.shutdown(socket.SHUT_RD)
+            connection.shutdown(socket.SHUT_RDWR)
     finally:
         connection.detach()
 

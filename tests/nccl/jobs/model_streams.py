@@ -151,8 +151,8 @@ def queue():
 
     event = torch.cuda.Event()
     with Filler(lambda: (launch(), event.record())) as filler:
-        is_shorter = filler.count < 0.9 * launches
-        point(2, "An event takes room in that queue", is_shorter, f"{filler.count} pairs fitted", may_differ=True)
+        is_as_long = filler.count > 0.9 * launches
+        point(2, "An event takes no room in that queue", is_as_long, f"{filler.count} pairs fitted", may_differ=True)
     finish()
 
 

@@ -8,12 +8,12 @@ from pathlib import Path
 import psutil
 
 from harness.paths import FLIGHTREC
-from harness.waiting import wait_until
+from harness.waiting import DEADLINE_S, wait_until
 
 # Each job has its own value of this variable, by which its processes are found even after they are orphaned.
 MARK = "TEST_JOB_MARK"
 
-_END_DEADLINE_S = 180
+_END_DEADLINE_S = 1.5 * DEADLINE_S
 _CLEAN_UP_S = 10
 
 

@@ -34,6 +34,7 @@ struct CUstream_st {
     std::deque<Task> tasks;
     std::atomic<uint64_t> queued = 0;
     std::atomic<uint64_t> finished = 0;
+    std::atomic<uint64_t> places_taken = 0;  // By the unfinished tasks, apart from the records of events.
     std::atomic<CUgraph> capture = nullptr;
 };
 
@@ -67,6 +68,8 @@ std::vector<CUstream> all_streams();
 CUresult resolve_stream(CUstream *stream);
 // Adds a task to the stream, or to its capture. It waits for room if the queue is full.
 CUresult enqueue(CUstream stream, Task task);
+// Adds the record of an event to a stream that does not capture. It takes no place in the queue.
+void enqueue_record(CUstream stream, Task task);
 CUresult wait_for_stream(CUstream stream);
 
 // graphs.cpp

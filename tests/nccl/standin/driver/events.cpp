@@ -128,7 +128,7 @@ CUresult cuEventRecordWithFlags(CUevent event, CUstream stream, unsigned flags) 
     auto recording = std::make_shared<Recording>();
     recording->capture = capture;
     if (capture == nullptr) {
-        RETURN_ON_ERROR(enqueue(stream, [=] { return mark_as_reached(*recording); }));
+        enqueue_record(stream, [=] { return mark_as_reached(*recording); });
     }
     Lock lock(event->mutex);
     event->latest = recording;

@@ -44,6 +44,17 @@ void run_stream(CUstream stream) {
     }
 }
 
+void add_task(CUstream stream, Task task) {
+    Lock lock(stream->mutex);
+    // torch makes over a hundred streams and uses few, so the thread starts with the first task.
+    if (stream->queued == 0) {
+        std::thread(run_stream, stream).detach();
+    }
+    stream->queued++;
+    stream->tasks.push_back(std::move(task));
+    stream->has_tasks.notify_one();
+}
+
 bool is_default_stream(CUstream stream) {
     return stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
 }
@@ -90,18 +101,20 @@ CUresult enqueue(CUstream stream, Task task) {
         return add_to_capture(capture, std::move(task));
     }
 
-    auto has_room = [&] { return stream->queued < stream->finished + QUEUE_DEPTH; };
+    auto has_room = [&] { return stream->places_taken < QUEUE_DEPTH; };
     RETURN_ON_ERROR(wait_on_host(has_room));
 
-    Lock lock(stream->mutex);
-    // torch makes over a hundred streams and uses few, so the thread starts with the first task.
-    if (stream->queued == 0) {
-        std::thread(run_stream, stream).detach();
-    }
-    stream->queued++;
-    stream->tasks.push_back(std::move(task));
-    stream->has_tasks.notify_one();
+    stream->places_taken++;
+    add_task(stream, [stream, task = std::move(task)] {
+        CUresult result = task();
+        stream->places_taken--;
+        return result;
+    });
     return CUDA_SUCCESS;
+}
+
+void enqueue_record(CUstream stream, Task task) {
+    add_task(stream, std::move(task));
 }
 
 CUresult wait_for_stream(CUstream stream) {
