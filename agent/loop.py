@@ -27,7 +27,7 @@ from flightrec.agent.uplink.locator import CollectorLocator
 from flightrec.agent.uplink.offline import OWN_REQUEST, OfflineRecorder
 from flightrec.evidence.records import Process
 from flightrec.hooks import AGENT_SOCKET
-from flightrec.reports import show
+from flightrec.reports import show_beside_job
 from flightrec.runtime import Job, Runtime, SignalPipe, leave_runtime, say
 from flightrec.transport import (
     CaptureWanted,
@@ -207,7 +207,7 @@ class Agent:
                 self._kill_job()
             case Tell():
                 with contextlib.suppress(OSError):
-                    show([list(line) for line in message.lines], sys.stderr)
+                    show_beside_job([list(line) for line in message.lines], sys.stderr)
             case Dismiss():
                 self._is_dismissed = True
 

@@ -13,7 +13,7 @@ from flightrec.evidence.node_readings import join_node_readings
 from flightrec.evidence.records import Capture, Missing, Process, ProcessId, Trigger, with_faults
 from flightrec.evidence.verdict import State
 from flightrec.progress import align, current_ranks, phase_limit_s
-from flightrec.reports import show, terminal_report
+from flightrec.reports import show_beside_job, terminal_report
 from flightrec.runtime import Job, now_text, printable, say
 from flightrec.transport import Depth, Faulted, NodeCapture, TakeCapture
 
@@ -196,7 +196,7 @@ class OfflineRecorder:
             lines = terminal_report(
                 saved.verdict, storage.best_report(saved.folder), is_temporary=self._job.out_is_temporary
             )
-            show([*lines, [(hint, "yellow")]], sys.stderr)
+            show_beside_job([*lines, [(hint, "yellow")]], sys.stderr)
 
 
 def _any_rank_waits(ranks: list[Process]) -> bool:

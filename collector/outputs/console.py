@@ -4,7 +4,7 @@ import contextlib
 import sys
 from collections.abc import Iterable
 
-from flightrec.reports import Line, show
+from flightrec.reports import Line, show_beside_job
 from flightrec.transport import Server, Tell
 
 
@@ -28,7 +28,7 @@ class Console:
             self._link.send(peer, message)
         # Nobody listening is no reason to stop.
         with contextlib.suppress(OSError):
-            show(lines, sys.stderr)
+            show_beside_job(lines, sys.stderr)
 
     def say(self, text: str) -> None:
         """Prints one line under flightrec's name."""

@@ -1,7 +1,7 @@
 """Turns a verdict and its evidence into text, pages and traces."""
 
 from flightrec.reports.files import html, preload_page, report_files
-from flightrec.reports.lines import Line, show
+from flightrec.reports.lines import Line, show, show_beside_job
 from flightrec.reports.markdown import markdown
 from flightrec.reports.redaction import redacted
 from flightrec.reports.terminal import headline, terminal_report
@@ -19,6 +19,7 @@ __all__ = [
     "redacted",
     "report_files",
     "show",
+    "show_beside_job",
     "terminal_report",
     "top_screen",
     "trace",

@@ -1,5 +1,8 @@
 """Styled lines, and the two ways to show them: plain, and in colour. A job's text is never read as markup."""
 
+import contextlib
+import os
+import stat
 from collections.abc import Iterable
 from typing import TextIO
 
@@ -25,6 +28,29 @@ def show(lines: Iterable[Line], stream: TextIO) -> None:
     stream.flush()
     stream.buffer.write(text.encode(stream.encoding, errors="replace"))
     stream.flush()
+
+
+def show_beside_job(lines: Iterable[Line], stream: TextIO) -> None:
+    """Prints the lines on a stream that the job writes to as well. Its last line may be an open progress bar."""
+    lines = list(lines)
+    if not _is_at_start_of_line(stream):
+        lines.insert(0, [])
+    show(lines, stream)
+
+
+def _is_at_start_of_line(stream: TextIO) -> bool:
+    """Only a file can show that. A terminal or a pipe may be anywhere in a line."""
+    with contextlib.suppress(OSError):
+        status = os.fstat(stream.fileno())
+        if not stat.S_ISREG(status.st_mode):
+            return False
+        if status.st_size == 0:
+            return True
+        # The descriptor itself is open only for writing.
+        with open(f"/proc/self/fd/{stream.fileno()}", "rb") as file:
+            file.seek(-1, os.SEEK_END)
+            return file.read(1) == b"\n"
+    return False
 
 
 def _for_terminal(lines: Iterable[Line], terminal: TextIO) -> str:
