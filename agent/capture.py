@@ -15,13 +15,14 @@ from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
-from flightrec.agent.faults.raising import read_dead_threads, read_exceptions_in_flight
+from flightrec.agent.faults.raising import read_dead_threads, read_exceptions_in_flight, read_retried_exceptions
 from flightrec.agent.probes import PROBES
 from flightrec.agent.probes.hardware import Hardware
 from flightrec.agent.probes.probe import Node, Stage
 from flightrec.agent.probes.runner import ProbeRunner
 from flightrec.agent.processes.child_waits import ChildWaits
 from flightrec.agent.processes.secrets import secrets_of
+from flightrec.agent.processes.tasks import read_tasks
 from flightrec.agent.stacks.results import StackResults
 from flightrec.agent.stacks.tool import ToolContext, ToolRunner
 from flightrec.agent.stacks.toolbox import Toolbox
@@ -141,7 +142,7 @@ class _CaptureRun:
         processes = self._with_histories(processes)
         stalled_s = stall.seconds()
         processes = _with_kernel_states(processes, usage_before, span_s=time.monotonic() - started_at)
-        processes = [self._with_exceptions(process) for process in processes]
+        processes = [self._with_what_its_hooks_wrote(process) for process in processes]
         probes.wait()
 
         if self._needs_native_stacks(stalled_s):
@@ -196,13 +197,15 @@ class _CaptureRun:
         recorded = {rank.id: rank for rank in ranks}
         return [recorded.get(process.id, process) for process in processes]
 
-    def _with_exceptions(self, process: Process) -> Process:
+    def _with_what_its_hooks_wrote(self, process: Process) -> Process:
         runtime = self._capturer.runtime
         if self._is_only_a_sample or runtime is None:
             return process
         return replace(
             process,
             raising=read_exceptions_in_flight(runtime, process.id, self._results.sources),
+            retrying=read_retried_exceptions(runtime, process.id, self._results.sources),
+            tasks=read_tasks(runtime, process.id, self._results.sources),
             dead_threads=read_dead_threads(runtime, process.id, self._results.sources),
         )
 

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import json
 import os
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterable
 from types import FrameType
 
 from . import _bytecode, _messages, _names, _printing
+from ._descriptions import Json, describe_frame, describe_frames, encode, replace_file
 
 _INNERMOST_FRAMES_KEPT = 48
 _OUTERMOST_FRAMES_KEPT = 16
@@ -21,8 +20,6 @@ _LONGEST_CHAIN = 4
 _LONGEST_THREAD_NAME = 100
 _MOST_DEATHS = 4
 _UNNAMED_MODULES = ("builtins", "__main__", "__mp_main__")
-
-Json = dict[str, object]
 
 _deaths_by_pid: dict[int, list[Json]] = {}  # The key is the pid, so that a forked child starts with none.
 
@@ -39,7 +36,7 @@ def describe_uncaught(error: BaseException, *, spawned: bool, printed: bool, by_
         "spawned": spawned,
         "chain": chain,
     }
-    return _encode(message)
+    return encode(message)
 
 
 def write_those_in_flight() -> None:
@@ -53,7 +50,7 @@ def write_those_in_flight() -> None:
             descriptions.append(_describe_in_flight(error, error.__traceback__.tb_frame, thread_id))
     path = _messages.own_file(_names.RAISING)
     if descriptions or os.path.exists(path):
-        _replace_file(path, descriptions)
+        replace_file(path, descriptions)
 
 
 def write_thread_death(thread_name: str, error: BaseException) -> None:
@@ -67,7 +64,7 @@ def write_thread_death(thread_name: str, error: BaseException) -> None:
     deaths = _deaths_by_pid.setdefault(os.getpid(), [])
     deaths.append(death)
     del deaths[:-_MOST_DEATHS]
-    _replace_file(_messages.own_file(_names.DEAD_THREADS), deaths.copy())
+    replace_file(_messages.own_file(_names.DEAD_THREADS), deaths.copy())
 
 
 def _is_a_failure(error: BaseException) -> bool:
@@ -82,7 +79,7 @@ def _describe_in_flight(error: BaseException, handling_frame: FrameType, thread_
     else:
         hook_prints = _printing.other_threads_print()
     return {
-        "way_up": _describe_frames(traceback.walk_stack(handling_frame)),
+        "way_up": describe_frames(traceback.walk_stack(handling_frame)),
         "types": [base.__name__ for base in type(error).__mro__],
         "chain": _describe_chain(error, hook_prints=hook_prints),
         "goes_on_up": _bytecode.cannot_recover(handling_frame),
@@ -125,20 +122,12 @@ def _earlier_exception(error: BaseException) -> BaseException | None:
 
 def _describe_traceback(error: BaseException) -> list[Json]:
     """Describes the frames from the innermost on, and leaves out the middle of a long traceback."""
-    frames = _describe_frames(traceback.walk_tb(error.__traceback__))
+    frames = describe_frames(traceback.walk_tb(error.__traceback__))
     frames.reverse()
     if isinstance(error, SyntaxError) and not frames:
-        return [_describe_frame("<module>", str(error.filename), error.lineno)]
+        return [describe_frame("<module>", str(error.filename), error.lineno)]
     del frames[_INNERMOST_FRAMES_KEPT:-_OUTERMOST_FRAMES_KEPT]
     return frames
-
-
-def _describe_frames(walk: Iterable[tuple[FrameType, int]]) -> list[Json]:
-    return [_describe_frame(frame.f_code.co_name, frame.f_code.co_filename, line) for frame, line in walk]
-
-
-def _describe_frame(function: str, file: str, line: int | None) -> Json:
-    return {"function": function, "file": file, "line": line or 0}
 
 
 def _type_name(error_type: type) -> str:
@@ -160,19 +149,3 @@ def _message_of(error: BaseException) -> str:
     start = encoded[:half].decode(errors="ignore")
     end = encoded[-half:].decode(errors="ignore")
     return f"{start} … {end}"
-
-
-def _replace_file(path: str, descriptions: list[Json]) -> None:
-    """Writes the file whole or not at all. The hooks cannot import the writer in `flightrec.runtime`."""
-    draft = f"{path}.{threading.get_native_id()}"
-    try:
-        with open(draft, "wb") as file:
-            file.write(_encode(descriptions))
-        os.rename(draft, path)
-    except OSError:
-        os.unlink(draft)
-        raise
-
-
-def _encode(value: object) -> bytes:
-    return json.dumps(value, ensure_ascii=False).encode(errors="replace")

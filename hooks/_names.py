@@ -31,6 +31,7 @@ REACHED = "reached"  # It shows that the hooks have run in some process.
 RING = ".ring"
 NCCL_TABLE = ".nccl-table"
 RAISING = ".raising"
+TASKS = ".tasks"
 DEAD_THREADS = ".dead-threads"
 TRACER_NAMED = ".tracer-named"
 PLACE = ".place"

@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any
 
-from . import _exceptions, _names, _presence, _signals
+from . import _exceptions, _names, _presence, _signals, _tasks
 from . import _layout as layout
 from ._backward import BackwardCaller
 from ._callsites import CallSites
@@ -260,6 +260,9 @@ class Recorder:
             if self._completion.exact_is_wanted():
                 with contextlib.suppress(OSError):
                     _exceptions.write_those_in_flight()
+                # asyncio's set of tasks is private. Should it change, only the tasks are lost.
+                with contextlib.suppress(Exception):
+                    _tasks.write_those_suspended()
             self._completion.tick(self.groups.sweep())
         except Exception as error:
             self._fail(error)

@@ -6,20 +6,19 @@ Those are the exceptions that its threads are in the middle of, and the ones tha
 import re
 import time
 from collections.abc import Sequence
-from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
 from flightrec.agent.faults.exception_fate import Fate, fate_in_caller, fate_in_clean_up, fate_in_library, may_silence
+from flightrec.agent.faults.source_blocks import is_in_handler_within_loop
 from flightrec.agent.faults.stored_exceptions import prepare_for_storage
+from flightrec.agent.processes.own_files import read_list
 from flightrec.agent.stacks.sources import Sources, is_in_hooks
 from flightrec.evidence.frames import user_frames
-from flightrec.evidence.records import Chain, DeadThread, Frame, ProcessId
+from flightrec.evidence.records import Chain, DeadThread, Frame, ProcessId, Raised
 from flightrec.hooks import DEAD_THREADS, RAISING
 from flightrec.runtime import Runtime
-
-_T = TypeVar("_T")
 
 # These launchers and frameworks catch everything in order to report it, so their handlers are no recovery.
 _REPORTING_FILES = re.compile(
@@ -46,7 +45,7 @@ class _ThreadDeath(msgspec.Struct):
 def read_exceptions_in_flight(runtime: Runtime, process: ProcessId, sources: Sources) -> tuple[Chain, ...]:
     """Returns the exceptions in flight that will go on up. Those that the job can recover from are left out."""
     chains = []
-    for exception in _read_list(runtime, process, RAISING, list[_ExceptionInFlight]):
+    for exception in read_list(runtime, process, RAISING, list[_ExceptionInFlight]):
         fate = _predict_fate(exception, process, sources)
         if fate is Fate.HANDLED:
             continue
@@ -57,22 +56,27 @@ def read_exceptions_in_flight(runtime: Runtime, process: ProcessId, sources: Sou
     return tuple(chains)
 
 
+def read_retried_exceptions(runtime: Runtime, process: ProcessId, sources: Sources) -> tuple[Raised, ...]:
+    """Returns the exceptions that are being handled within a loop. They have no messages, which the job may hide."""
+    retried = []
+    for exception in read_list(runtime, process, RAISING, list[_ExceptionInFlight]):
+        holder = exception.way_up[0]
+        source = sources.text(holder.file, process)
+        is_handled = _fate_in_holder(exception, holder, source) is Fate.HANDLED
+        if is_handled and is_in_handler_within_loop(source, holder.line):
+            raised = exception.chain[0]
+            retried.append(Raised(raised.name, "", sources.frames(raised.frames, process), withheld=True))
+    return tuple(retried)
+
+
 def read_dead_threads(runtime: Runtime, process: ProcessId, sources: Sources) -> tuple[DeadThread, ...]:
     """Returns the last few threads that an uncaught exception has ended."""
     threads = []
-    for death in _read_list(runtime, process, DEAD_THREADS, list[_ThreadDeath]):
+    for death in read_list(runtime, process, DEAD_THREADS, list[_ThreadDeath]):
         age_s = round(time.monotonic() - death.at_s, 1)
         chain = prepare_for_storage(death.chain, process, sources)
         threads.append(DeadThread(death.name, age_s, chain))
     return tuple(threads)
-
-
-def _read_list(runtime: Runtime, process: ProcessId, suffix: str, kind: type[list[_T]]) -> list[_T]:
-    path = runtime.path / f"{process.pid}-{process.started}{suffix}"
-    try:
-        return msgspec.json.decode(path.read_bytes(), type=kind)
-    except (OSError, ValueError, msgspec.MsgspecError):
-        return []
 
 
 def _predict_fate(exception: _ExceptionInFlight, process: ProcessId, sources: Sources) -> Fate:

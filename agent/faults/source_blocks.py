@@ -49,6 +49,17 @@ def blocks_around(source: bytes, line: int) -> list[Block] | None:
     return blocks
 
 
+def is_in_handler_within_loop(source: bytes, line: int) -> bool:
+    """Returns whether the line is in an `except` whose `try` is in a loop of the same function."""
+    is_in_handler = False
+    for block in blocks_around(source, line) or ():
+        if is_in_handler and isinstance(block.statement, LOOPS):
+            return True
+        if isinstance(block.statement, ast.ExceptHandler):
+            is_in_handler = True
+    return False
+
+
 def _find_part(node: ast.AST, line: int) -> tuple[str, ast.AST | None]:
     """Returns the node's part that holds the line, and the statement in that part that does."""
     if isinstance(node, WITHS) and line < node.body[0].lineno:

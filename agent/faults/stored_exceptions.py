@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
+from flightrec.agent.faults.remote_tracebacks import with_workers_frames
 from flightrec.agent.processes.last_output import is_cpp_backtrace_line
 from flightrec.agent.stacks.sources import Sources
 from flightrec.analysis import origin_of_exception
@@ -18,7 +19,7 @@ def prepare_for_storage(chain: Chain, process: ProcessId, sources: Sources, outp
 
     Only those messages are kept that the job would print, or that it has already written to its `output`.
     """
-    return tuple(_prepare_one(raised, process, sources, output) for raised in chain)
+    return tuple(_prepare_one(raised, process, sources, output) for raised in with_workers_frames(chain))
 
 
 def prepare_cpp_exception(thrown: Raised, secrets: Collection[str]) -> Raised:

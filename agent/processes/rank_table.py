@@ -163,6 +163,7 @@ class RankTable:
     def _remove_ring(self, reader: RingReader) -> None:
         reader.path.unlink(missing_ok=True)
         reader.path.with_suffix(names.RAISING).unlink(missing_ok=True)
+        reader.path.with_suffix(names.TASKS).unlink(missing_ok=True)
         reader.path.with_suffix(names.NCCL_TABLE).unlink(missing_ok=True)
         self._seen_ring_names.discard(reader.path.name)
 

@@ -23,7 +23,7 @@ class CulpritActivity:
     next_step: str
     # A clause that says how this is known.
     evidence: str = ""
-    # The child that it comes down to, if that is not the rank itself.
+    # The child or the other thread that it comes down to, if that is not the rank itself.
     child: Rank | None = None
     # Where the fault is, if that is not where the rank is now.
     frames: Stack = ()

@@ -50,7 +50,7 @@ class Cause(msgspec.Struct, frozen=True, kw_only=True):
 
 BLOCKED_ON_SOCKET = Cause(
     id="blocked-on-socket",
-    meaning="The culprit is in a system call on a connected socket",
+    meaning="The culprit is in a system call on a connected socket, or waits for a client on one that listens",
     advice="Check the peer that is named; give the request a timeout",
     examples=("http_reply",),
 )
@@ -111,6 +111,16 @@ STOPPED_PROCESS = Cause(
     meaning="It is stopped by a signal or a debugger",
     advice="`kill -CONT`, then find what stopped it",
     examples=("stopped_rank",),
+)
+RETRYING = Cause(
+    id="retrying",
+    meaning="It sleeps in a loop after swallowing an exception. `site` is the call that raised it",
+    advice="Find why that call fails, and limit the tries",
+)
+AT_BREAKPOINT = Cause(
+    id="at-breakpoint",
+    meaning="It is at the prompt of Python's debugger",
+    advice="Remove the `breakpoint()`, or set `PYTHONBREAKPOINT=0`",
 )
 BUSY = Cause(
     id="busy",

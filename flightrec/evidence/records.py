@@ -47,6 +47,7 @@ class Frame(Record, frozen=True, cache_hash=True):
     library: str = ""
     source: str = ""
     edited: bool = False  # Its file has changed since the process started, so no source is given.
+    loop_end: int = 0  # In the user's frames of a call: the last line of the innermost loop around its line.
 
 
 class Group(Record, frozen=True, cache_hash=True):
@@ -222,6 +223,8 @@ class ThreadState(Record, frozen=True):
     syscall: str = ""
     file: str = ""  # The descriptor that the syscall is on, as /proc names it.
     peer: str = ""  # The other end, where that descriptor is a connected socket.
+    listens_on: str = ""  # Its own address, where that descriptor is a socket that listens.
+    watched_peers: tuple[str, ...] = ()  # In an event loop's wait: the other ends of the sockets that it watches.
     lock_pid: int | None = None  # The process that holds the file lock that it waits for.
     mutex_holder: int | None = None  # The thread that holds the pthread mutex that it waits for.
     waits_for: tuple[int, ...] = ()  # The pids of children that it awaits, or of relatives at its pipe's other end.
@@ -259,6 +262,13 @@ class DeadThread(Record, frozen=True):
     chain: Chain
 
 
+class Task(Record, frozen=True):
+    """A task of asyncio that has not finished."""
+
+    name: str
+    frames: tuple[Frame, ...] = ()  # Those of the coroutines that it is suspended in.
+
+
 class Process(Record, frozen=True):
     """Everything that is known about one rank, or about one of a rank's children."""
 
@@ -274,6 +284,8 @@ class Process(Record, frozen=True):
     stacks: tuple[Stacks, ...] = ()  # Oldest first.
     notes: tuple[str, ...] = ()  # What could not be captured, and why.
     raising: tuple[Chain, ...] = ()  # Exceptions on their way up through clean-up that has not finished.
+    retrying: tuple[Raised, ...] = ()  # Exceptions that it is handling within a loop. They have no messages.
+    tasks: tuple[Task, ...] = ()
     dead_threads: tuple[DeadThread, ...] = ()  # The last few, oldest first.
     presumed: bool = False  # Its rank is a scheduler's number for a task, which may be a launcher of ranks.
     distributed: bool = False  # It has a backend's threads, so it is a rank even if its number is not known.

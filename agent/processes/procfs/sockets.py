@@ -5,7 +5,7 @@ They are read from the process's own tables. psutil reads the caller's, which le
 
 import ipaddress
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from flightrec.agent.processes.procfs.files import read_link, read_text
@@ -39,14 +39,32 @@ def listening_ports(pid: int) -> dict[int, str]:
 
 def peer_of(pid: int, file: str) -> str:
     """Returns the other end as HOST:PORT, if the file is a connected network socket."""
-    if not file.startswith("socket:"):
-        return ""
+    peers = peers_of(pid, [file])
+    return peers[0] if peers else ""
+
+
+def peers_of(pid: int, files: Iterable[str]) -> tuple[str, ...]:
+    """Returns the distinct other ends of those of the files that are connected network sockets."""
+    wanted = {file for file in files if file.startswith("socket:")}
+    if not wanted:
+        return ()
+    peers = set()
     for socket in _read_sockets(pid, "tcp", "tcp6", "udp", "udp6"):
-        if socket.file != file:
+        if socket.file not in wanted:
             continue
         host, port = _parse_address(socket.remote_address)
         if port:
-            return _format_address(host, port)
+            peers.add(_format_address(host, port))
+    return tuple(sorted(peers))
+
+
+def listening_address(pid: int, file: str) -> str:
+    """Returns HOST:PORT, if the file is a TCP socket that listens."""
+    if not file.startswith("socket:"):
+        return ""
+    for socket in _read_sockets(pid, "tcp", "tcp6"):
+        if socket.file == file and socket.state == _LISTENING:
+            return _format_address(*_parse_address(socket.local_address))
     return ""
 
 

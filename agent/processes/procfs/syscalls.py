@@ -1,6 +1,7 @@
 """The system call that a thread is blocked in, and the files that the call is about."""
 
 import os
+import re
 import struct
 import time
 from typing import NamedTuple
@@ -13,6 +14,8 @@ _LONGEST_PATH_BYTES = 1024
 _POLL_ENTRY = struct.Struct("i4x")  # A `struct pollfd`, of which only the descriptor is read.
 _SECONDS = struct.Struct("q")  # Both `struct timespec` and `struct timeval` start with these.
 _TIMER_ABSTIME = 1
+_WATCHED_DESCRIPTOR = re.compile(r"^tfd:\s*(\d+)", re.MULTILINE)
+_MOST_WATCHED = 64
 
 # The first argument of each of these is a descriptor.
 _CALLS_ON_A_DESCRIPTOR = {
@@ -74,6 +77,14 @@ def awaited_file(pid: int, call: BlockedCall) -> str:
     if not descriptors:
         return ""
     return read_link(f"/proc/{pid}/fd/{descriptors[0]}")
+
+
+def files_watched_by_epoll(pid: int, call: BlockedCall) -> list[str]:
+    """Returns the files that a call of epoll waits on."""
+    if not call.name.startswith("epoll"):
+        return []
+    descriptors = _WATCHED_DESCRIPTOR.findall(read_text(f"/proc/{pid}/fdinfo/{call.arguments[0]}"))
+    return [read_link(f"/proc/{pid}/fd/{descriptor}") for descriptor in descriptors[:_MOST_WATCHED]]
 
 
 def seconds_left_of_sleep(pid: int, call: BlockedCall) -> int | None:

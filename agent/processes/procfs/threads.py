@@ -73,6 +73,8 @@ def _read_thread_state(pid: int, tid: int) -> ThreadState | None:
         return None
     call = syscalls.blocked_call(pid, tid)
     file = syscalls.awaited_file(pid, call)
+    # The threads of Gloo and of the store watch a socket to each rank, which says nothing.
+    watched_files = syscalls.files_watched_by_epoll(pid, call) if tid == pid else []
     return ThreadState(
         tid=tid,
         name=thread_name(pid, tid),
@@ -82,6 +84,8 @@ def _read_thread_state(pid: int, tid: int) -> ThreadState | None:
         syscall=call.name,
         file=file,
         peer=sockets.peer_of(pid, file),
+        listens_on=sockets.listening_address(pid, file),
+        watched_peers=sockets.peers_of(pid, watched_files),
         lock_pid=locks.file_lock_holder(pid, call),
         mutex_holder=locks.mutex_holder(pid, call),
         # Many threads poll with short sleeps, and only the main thread's says anything of the program.

@@ -2,11 +2,22 @@
 
 from collections.abc import Callable
 
-from flightrec.analysis.activity import children, device, locks, outside_io, process
+from flightrec.analysis.activity import (
+    children,
+    debugger,
+    device,
+    locks,
+    other_threads,
+    outside_io,
+    process,
+    retries,
+    tasks,
+)
 from flightrec.analysis.finding import CulpritActivity
 from flightrec.analysis.view.own_signs import awaited_loader_worker
 from flightrec.analysis.view.rank import Rank
 from flightrec.analysis.wording.phrases import at_site
+from flightrec.evidence.frames import site_of
 
 
 def activity_of(rank: Rank) -> CulpritActivity:
@@ -19,9 +30,9 @@ def activity_of(rank: Rank) -> CulpritActivity:
 
 
 def at_site_of_activity(rank: Rank, activity: CulpritActivity) -> str:
-    """Returns ` at train.py:41`, for the rank or for the child that its activity comes down to."""
+    """Returns ` at train.py:41`, for the rank or for the child or thread that its activity comes down to."""
     process_at_fault = activity.child or rank
-    return at_site(process_at_fault.site)
+    return at_site(site_of(activity.frames) or process_at_fault.site)
 
 
 def _describe_through_worker(rank: Rank) -> CulpritActivity | None:
@@ -38,8 +49,14 @@ def _describe_through_child(rank: Rank) -> CulpritActivity | None:
     return children.describe_wait_for_child(rank, child, activity_of(child))
 
 
+def _describe_through_thread(rank: Rank) -> CulpritActivity | None:
+    awaited = other_threads.awaited_threads(rank)
+    return other_threads.describe_wait_for_thread(rank, {thread: activity_of(thread) for thread in awaited})
+
+
 DESCRIPTIONS: tuple[Callable[[Rank], CulpritActivity | None], ...] = (
     process.describe_exited,
+    debugger.describe_breakpoint,
     process.describe_stopped,
     locks.describe_mutex_deadlock,
     # An extension may keep the GIL while its launch waits.
@@ -49,11 +66,15 @@ DESCRIPTIONS: tuple[Callable[[Rank], CulpritActivity | None], ...] = (
     _describe_through_worker,
     children.describe_unseen_loader,
     _describe_through_child,
+    _describe_through_thread,
+    tasks.describe_suspended_tasks,
     outside_io.describe_socket_wait,
+    outside_io.describe_accept,
     locks.describe_file_lock,
     outside_io.describe_file_wait,
     # Polling looks like work, so it comes before that.
     locks.describe_lock_polling,
+    retries.describe_retries,
     process.describe_working,
     locks.describe_thread_lock,
 )

@@ -23,6 +23,18 @@ def describe_socket_wait(rank: Rank) -> CulpritActivity | None:
     )
 
 
+def describe_accept(rank: Rank) -> CulpritActivity | None:
+    thread = rank.thread
+    if thread is None or not thread.listens_on or rank.stack_changes:
+        return None
+    return CulpritActivity.ongoing(
+        causes.BLOCKED_ON_SOCKET,
+        f"waiting for a client to connect to {thread.listens_on}",
+        next_step=f"Find who should connect to {thread.listens_on}, and give the wait{at_site(rank.site)} a timeout.",
+        evidence=f"thread {thread.tid} is in {thread.syscall}() on a socket that listens there",
+    )
+
+
 def describe_file_wait(rank: Rank) -> CulpritActivity | None:
     thread = rank.thread
     if thread is None or not waits_on_file(rank):

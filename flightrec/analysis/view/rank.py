@@ -1,7 +1,7 @@
 """One rank, as the rules ask about it."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from flightrec.analysis.view.device_wait import DeviceWait, find_device_wait, is_cpu_used_by_backend
@@ -32,6 +32,8 @@ class Rank:
     children: tuple[Process, ...] = ()
     # All the ranks of a job share one.
     memo: Memo = field(default_factory=Memo)
+    # If this is set, it stands for that one thread of its process.
+    as_thread: int | None = None
 
     # The process.
 
@@ -109,6 +111,16 @@ class Rank:
     def child_ranks(self) -> list["Rank"]:
         """Returns its children, in a form that can be asked the same questions."""
         return [Rank(self.number, child) for child in self.children]
+
+    def other_threads(self) -> list["Rank"]:
+        """Returns its other threads that are in the user's code, in a form that can be asked the same questions."""
+        if not self.threads.samples:
+            return []
+        others = []
+        for thread in self.threads.samples[-1].threads:
+            if thread.tid != self.tid and self.memo.call(user_frames, thread.frames):
+                others.append(replace(self, as_thread=thread.tid))
+        return others
 
     def awaited_children(self) -> list["Rank"]:
         """Returns the children that it waits for, nearest first: a shell, then the commands that it runs."""
@@ -190,7 +202,7 @@ class Rank:
 
     @cached_property
     def threads(self) -> Threads:
-        return Threads(self.process, self.memo)
+        return Threads(self.process, self.memo, self.as_thread)
 
     @property
     def tid(self) -> int:

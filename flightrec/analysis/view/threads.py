@@ -18,14 +18,15 @@ _JAX_CALLBACK = re.compile(r"/jax/_src/(?:callback|debugging)\.py$")
 class Threads(ThreadSamples):
     """The threads of one process, and what holds them."""
 
-    def __init__(self, process: Process, memo: Memo) -> None:
+    def __init__(self, process: Process, memo: Memo, tid: int | None = None) -> None:
+        """With a `tid`, that thread is the chosen one."""
         super().__init__(process, memo)
         # The thread that has kept the GIL from every other.
         self.gil_holder = self._find_gil_holder()
         # The threads that wait for each other's mutexes, each with the one that it waits for.
         self.mutex_cycle = self._find_mutex_cycle()
         # The thread whose stack says what the process is doing.
-        tid = self._choose_thread()
+        tid = tid or self._choose_thread()
         self.chosen_tid = backward.thread_that_works_for(self, tid) or tid
         # The thread that has called `backward()`, if the chosen one does that work for it.
         self._backward_caller = backward.caller_of(self, self.chosen_tid)

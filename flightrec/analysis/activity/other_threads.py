@@ -1,0 +1,79 @@
+"""A culprit that waits for another thread of its own: a pool's worker, one that it joins, or a queue's feeder."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from flightrec.analysis.finding import CulpritActivity
+from flightrec.analysis.view.own_signs import waits_for_file_lock, waits_on_file, waits_on_socket
+from flightrec.analysis.view.rank import Rank
+from flightrec.analysis.wording.phrases import at_site
+from flightrec.evidence.records import Frame
+
+# Each of these is the end of a file's path, and functions in it.
+_WAITS_FOR_A_POOL = {
+    "/concurrent/futures/_base.py": ("result", "exception", "wait", "as_completed"),
+    "/concurrent/futures/thread.py": ("shutdown",),
+    "/multiprocessing/pool.py": ("get", "next", "join"),
+}
+_RUNS_A_POOLS_TASK = {"/concurrent/futures/thread.py": ("run",), "/multiprocessing/pool.py": ("worker",)}
+_IS_A_POOL_OF_PROCESSES = {"/concurrent/futures/process.py": ("_process_worker",), **_RUNS_A_POOLS_TASK}
+_WAITS_FOR_SOME_THREAD = {"/threading.py": ("join",), "/queue.py": ("get", "join")}
+
+
+def awaited_threads(rank: Rank) -> list[Rank]:
+    """Returns the threads that the rank's wait comes down to. It is empty where the stacks do not say."""
+    if rank.as_thread is not None or rank.stack_changes or not rank.user_frames:
+        return []
+    called = rank.frames[: rank.frames.index(rank.user_frames[0])]
+
+    if _has_any(called, _WAITS_FOR_A_POOL):
+        # The same wait serves a pool of processes.
+        if any(_has_any(child.frames, _IS_A_POOL_OF_PROCESSES) for child in rank.child_ranks()):
+            return []
+        return [thread for thread in rank.other_threads() if _has_any(thread.frames, _RUNS_A_POOLS_TASK)]
+
+    if _has_any(called, _WAITS_FOR_SOME_THREAD):
+        # Nothing says which thread is meant. One that merely sleeps may be a logger, or a heartbeat.
+        others = rank.other_threads()
+        if len(others) == 1 and _is_held_from_outside(others[0]):
+            return others
+    return []
+
+
+def describe_wait_for_thread(rank: Rank, activities: Mapping[Rank, CulpritActivity]) -> CulpritActivity | None:
+    """Describes a rank by what one of those threads is doing. While one of them works, the wait may yet end."""
+    if not activities:
+        return None
+    thread = max(activities, key=lambda each: (each.is_working, _is_held_from_outside(each)))
+    activity = activities[thread]
+
+    evidence = f"it waits{at_site(rank.site)} for that thread"
+    if len(activities) > 1:
+        evidence += f", which is one of {len(activities)} with a task"
+    if activity.evidence:
+        evidence += f", and {activity.evidence}"
+    waiting = CulpritActivity.ongoing(
+        activity.cause,
+        f"waiting for its {_name_thread(thread)}, which {activity.singular}",
+        next_step=activity.next_step,
+        evidence=evidence,
+        child=activity.child or thread,
+    )
+    return replace(waiting, frames=activity.frames)
+
+
+def _has_any(frames: tuple[Frame, ...], functions_by_file: Mapping[str, tuple[str, ...]]) -> bool:
+    for frame in frames:
+        for file, functions in functions_by_file.items():
+            if frame.function in functions and frame.file.endswith(file):
+                return True
+    return False
+
+
+def _is_held_from_outside(thread: Rank) -> bool:
+    return waits_on_socket(thread) or waits_on_file(thread) or waits_for_file_lock(thread)
+
+
+def _name_thread(thread: Rank) -> str:
+    kind = "pool thread" if _has_any(thread.frames, _RUNS_A_POOLS_TASK) else "thread"
+    return f"{kind} {thread.tid}"
