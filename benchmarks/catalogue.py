@@ -47,7 +47,7 @@ FAULTS = [
     Fault("bad_splits", ("collective-mismatch",), "which expects 2"),
     Fault("uneven_shards", ("exited",)),
     Fault("group_order", ("wait-cycle",), "metrics"),
-    Fault("receive_first", ("wait-cycle",), ranks=(0, 2), culprits=lambda rank: {rank, rank + 1}),
+    Fault("receive_first", ("wait-cycle",), ranks=(0, 2)),
     Fault("group_chain", ("blocked",), "The chain: ", backends=ONLY_GLOO),
     Fault("unused_parameters", ("exception",), "Expected to have finished reduction"),
     Fault("fsdp_branch", DISAGREES, "all_gather", backends=ONLY_GLOO),

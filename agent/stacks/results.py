@@ -59,7 +59,7 @@ class StackResults:
         found = self.of(process.id)
         ring = process.ring
         if ring is not None:
-            call_stacks = tuple(self.sources.frames(frames, process.id) for frames in ring.stacks)
+            call_stacks = tuple(self.sources.frames_of_call(frames, process.id) for frames in ring.stacks)
             ring = replace(ring, stacks=call_stacks)
         return replace(process, ring=ring, stacks=found.stacks, notes=process.notes + found.notes)
 

@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 
 from flightrec.analysis.amendments.dead_threads import add_dead_threads
 from flightrec.analysis.amendments.fabric import add_fabric
+from flightrec.analysis.amendments.framework_advice import add_framework_advice
 from flightrec.analysis.amendments.gpu_health import add_gpu_health
 from flightrec.analysis.amendments.nccl_ras import blame_by_nccl_ras
 from flightrec.analysis.amendments.overrun_phase import report_overrun_phase
@@ -102,6 +103,7 @@ AMENDMENTS: tuple[Amendment, ...] = (
     add_fabric,
     add_gpu_health,
     add_dead_threads,
+    add_framework_advice,
     add_step_and_phase,
     add_stragglers,
 )

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from flightrec.analysis.view.job import JobView
 from flightrec.analysis.view.samples import Stack
 from flightrec.evidence.frames import user_frames
+from flightrec.evidence.frameworks import framework_call_in
 from flightrec.evidence.records import Frame
 from flightrec.evidence.verdict import StackClass
 
@@ -27,10 +28,13 @@ def stack_classes(job: JobView) -> tuple[StackClass, ...]:
 
 
 def key_frames(frames: Sequence[Frame]) -> Stack:
-    """Returns the innermost frame, and the innermost few of the user's own."""
+    """Returns the innermost frame, any framework's call that led to it, and the innermost few of the user's own."""
     if not frames:
         return ()
     chosen = user_frames(frames)
+    found = framework_call_in(frames)
+    if found is not None:
+        chosen = [found.frame, *chosen]
     if not chosen or chosen[0] != frames[0]:
         chosen = [frames[0], *chosen]
     return tuple(chosen[:_MOST_FRAMES])

@@ -128,8 +128,8 @@ def _choose_culprits(cycle: Cycle) -> set[int]:
     if is_a_majority and largest != members:
         return members - largest
 
-    # On devices the commonest cycle is of two stages of a pipeline, where neither can be a minority.
-    if cycle.waits_on_devices and 2 * len(broke_habit) == len(members):
+    # The commonest cycle is of two ranks, where neither can be a minority.
+    if 2 * len(broke_habit) == len(members):
         return broke_habit
     if cycle.has_shortened_history:
         return set()

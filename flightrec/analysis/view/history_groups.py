@@ -4,11 +4,13 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
+from flightrec.analysis.view.call_habit import Departure, find_departures
 from flightrec.analysis.view.call_shift import CallShift, first_shift
 from flightrec.analysis.view.history import History, SharedHistory, majority_history
 
 # Gloo can get a call or two past a difference before anything shows.
 RECENT_CALLS = 3
+_SIDES = 2
 
 # What each distinct history demands at one number, as pairs of the history's index and its demand.
 _Demands = frozenset[tuple[int, str]]
@@ -59,6 +61,16 @@ class HistoryGroups:
             if number > first_numbers[demands] and number - 1 not in self._conflicts:
                 repeats.setdefault(demands, number)
         return [Conflict(number, repeats.get(demands)) for demands, number in first_numbers.items()]
+
+    @cached_property
+    def departures(self) -> list[Departure]:
+        """Where one side left the usual order, and no majority says which call is right. The latest is first."""
+        if len(self._histories) < _SIDES:
+            return []
+        return [departure for departure in find_departures(self._histories) if self._is_split_at(departure.seq)]
+
+    def _is_split_at(self, seq: int) -> bool:
+        return seq not in self.majority or self.majority[seq].lines is None
 
     @cached_property
     def first_common_number(self) -> int:

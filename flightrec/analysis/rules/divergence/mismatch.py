@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import replace
 
 from flightrec.analysis.finding import CulpritActivity, Finding
 from flightrec.analysis.view.history import History
@@ -16,8 +15,6 @@ from flightrec.evidence.records import Group
 from flightrec.evidence.verdict import Divergence
 
 _PASS_THE_SAME_OPERANDS = "Pass the same sizes, dtype and root on every rank: pad, or exchange sizes first."
-# A call is a habit once it has followed another this many times, and nothing else ever has.
-_TIMES_THAT_MAKE_A_HABIT = 2
 
 
 def blame_mismatch(job: JobView, group: Group, seq: int, histories: Mapping[int, History], odd: set[int]) -> Finding:
@@ -56,32 +53,3 @@ def blame_mismatch(job: JobView, group: Group, seq: int, histories: Mapping[int,
         evidence=(evidence,),
         next_steps=(next_step,),
     )
-
-
-def blame_mismatch_by_habit(job: JobView, group: Group, seq: int, histories: Mapping[int, History]) -> Finding:
-    """Where no side is a majority, blames the one that broke a habit which all had kept, and another still keeps."""
-    distinct = {id(history): history for history in histories.values() if seq in history}
-    habits = {_usual_demand(history, seq) for history in distinct.values()}
-    demands = {number: history[seq].demand for number, history in histories.items() if seq in history}
-
-    is_one_habit = len(habits) == 1 and not habits.isdisjoint(demands.values())
-    odd = {number for number, demand in demands.items() if demand not in habits}
-    if not is_one_habit or len(demands) < len(group.ranks()):
-        return blame_mismatch(job, group, seq, histories, set())
-
-    who = capitalize_first(job.names.ranks(odd))
-    evidence = f"No side is a majority. {who} departed from the call that every rank had always issued at that point."
-    return replace(blame_mismatch(job, group, seq, histories, odd), confidence="medium", evidence=(evidence,))
-
-
-def _usual_demand(history: History, seq: int) -> str | None:
-    """Returns what had always followed the call before `seq`."""
-    previous = history.get(seq - 1)
-    if previous is None:
-        return None
-    followers = [
-        call.demand for number, call in history.items() if number < seq and history.get(number - 1) == previous
-    ]
-    if len(followers) < _TIMES_THAT_MAKE_A_HABIT or len(set(followers)) > 1:
-        return None
-    return followers[0]

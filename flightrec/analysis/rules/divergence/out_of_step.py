@@ -31,8 +31,8 @@ def explains_the_stall(job: JobView, group: Group, number: int, shift: CallShift
     if not own_waits:
         return False
     absent = own_waits[0].absent
-    waits_for_most = 2 * len(absent) > len(group.ranks())
-    return waits_for_most and not any(_is_stuck_for_own_reason(job, other) for other in absent)
+    waits_for_half = 2 * len(absent) >= len(group.ranks())
+    return waits_for_half and not any(_is_stuck_for_own_reason(job, other) for other in absent)
 
 
 def blame_shifted(

@@ -4,7 +4,8 @@ from collections import Counter
 from dataclasses import replace
 
 from flightrec.analysis.finding import Finding
-from flightrec.analysis.rules.divergence.mismatch import blame_mismatch, blame_mismatch_by_habit
+from flightrec.analysis.rules.divergence.by_habit import blame_conflict_by_habit, blame_shift_by_habit
+from flightrec.analysis.rules.divergence.mismatch import blame_mismatch
 from flightrec.analysis.rules.divergence.on_devices import (
     conflict_on_devices,
     first_open_call,
@@ -16,6 +17,7 @@ from flightrec.analysis.rules.divergence.out_of_step import (
     explains_the_stall,
     with_skipped_calls,
 )
+from flightrec.analysis.rules.divergence.short_of_a_step import with_missing_step
 from flightrec.analysis.rules.divergence.splits import find_split_mismatch
 from flightrec.analysis.view.call_shift import CallShift
 from flightrec.analysis.view.history import History, SharedHistory, histories_in
@@ -72,11 +74,15 @@ def _judge_group(job: JobView, group: Group, comparisons: _Comparisons) -> Findi
     else:
         conflict = conflict_on_devices(job, on_devices, compared)
     if conflict is not None:
-        return _judge_conflict(job, group, conflict, histories, compared, shifts)
+        finding = _judge_conflict(job, group, conflict, histories, compared, shifts)
+        return with_missing_step(job, group, finding, histories)
 
     explaining = _shifts_that_explain_the_stall(job, group, shifts)
     if explaining:
         return blame_shifted(job, group, explaining, histories, compared.majority)
+    by_habit = blame_shift_by_habit(job, group, histories, compared)
+    if by_habit is not None:
+        return by_habit
     if _have_most_left(job, group):
         return blame_calls_after_the_end(job, group)
     return find_split_mismatch(job, group, None if on_devices is None else first_open_call(job, on_devices))
@@ -92,9 +98,7 @@ def _judge_conflict(
 ) -> Finding:
     is_on_devices = backend_of(group).runs_on_device
     if conflict not in compared.majority:
-        if is_on_devices:
-            return blame_mismatch_by_habit(job, group, conflict, histories)
-        return blame_mismatch(job, group, conflict, histories, set())
+        return blame_conflict_by_habit(job, group, conflict, histories, compared)
 
     odd = _differing_from_majority(histories, compared.majority, conflict)
     odd_shifts = {number: shifts[number] for number in odd if number in shifts}

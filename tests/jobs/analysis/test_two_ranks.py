@@ -1,0 +1,72 @@
+"""Where no side is a majority, the job's own habit says which rank is at fault."""
+
+import pytest
+from harness import culprits
+
+pytestmark = pytest.mark.long
+
+
+def verdict_on(lab, body, ranks=2):
+    return lab.run(lab.ranks(ranks, body), "--timeout", "3").verdict()
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_a_rank_that_skipped_a_backward_is_one_step_short_and_its_barrier_is_not_blamed(lab, ranks):
+    body = """
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1))
+        for step in range(30):
+            loss = model(torch.ones(4)).sum()
+            if (rank, step) == (1, 10):
+                continue
+            loss.backward()
+        dist.barrier()
+    """
+    verdict = verdict_on(lab, body, ranks)
+
+    assert culprits(verdict) == {1: lab.line("loss.backward()")}
+    assert verdict["summary"].startswith("Rank 1 is at least one step's calls short")
+
+
+def test_a_frameworks_call_on_one_rank_gets_that_frameworks_advice(lab):
+    body = """
+        import torch.distributed.checkpoint as checkpoint
+        for step in range(30):
+            dist.all_reduce(torch.ones(1))
+            if (rank, step) == (0, 10):
+                checkpoint.save({"weight": torch.ones(1)}, checkpoint_id="saved")
+    """
+    verdict = verdict_on(lab, body)
+
+    assert culprits(verdict) == {0: lab.line("checkpoint.save(")}
+    assert "must be called on every rank" in verdict["next_steps"][0]
+    assert "save" in [frame["function"] for frame in verdict["culprits"][0]["frames"]]
+    assert "short" not in verdict["summary"]
+
+
+def test_a_call_too_many_that_paired_with_another_is_found_at_the_end(lab):
+    body = """
+        for step in range(30):
+            dist.all_reduce(torch.ones(1))
+            dist.all_reduce(torch.ones(1) * 2)
+            if (rank, step) == (1, 10):
+                dist.all_reduce(torch.ones(1))  # the fault
+        time.sleep(1000)
+    """
+    verdict = verdict_on(lab, body)
+
+    assert verdict["cause"] == "diverged"
+    assert culprits(verdict) == {1: lab.line("the fault")}
+
+
+def test_with_no_habit_yet_nobody_is_blamed_and_the_branch_is_shown(lab):
+    body = """
+        if rank == 0:
+            dist.barrier()
+        else:
+            dist.all_reduce(torch.ones(1))
+    """
+    verdict = verdict_on(lab, body)
+
+    assert not verdict["culprits"]
+    parting = f"Their stacks part in body: rank 0 is at train.py:{lab.line('dist.barrier()')}"
+    assert any(line.startswith(parting) for line in verdict["evidence"])
