@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from operator import attrgetter
 from types import CoroutineType, FrameType, GeneratorType
 from typing import Any
 
@@ -16,7 +17,13 @@ from ._descriptions import Json, describe_frames, replace_file
 _SETS_OF_TASKS = ("_scheduled_tasks", "_all_tasks")
 _MOST_TASKS = 256
 _MOST_FRAMES = 32
-_LONGEST_NAME = 100
+_LONGEST_NAME = 10_000  # The agent masks it, and then shortens it further.
+
+_Getter = Callable[[object], object]
+_ATTRIBUTES_BY_TYPE: dict[type, tuple[_Getter, _Getter, _Getter]] = {
+    CoroutineType: (attrgetter("cr_running"), attrgetter("cr_frame"), attrgetter("cr_await")),
+    GeneratorType: (attrgetter("gi_running"), attrgetter("gi_frame"), attrgetter("gi_yieldfrom")),
+}
 
 
 def write_those_suspended() -> None:
@@ -47,13 +54,18 @@ def _describe(task: Any) -> Json:
 
 def _frames_of(awaitable: object) -> Iterator[FrameType]:
     """Yields the frame of a suspended coroutine, and then that of each that it awaits."""
-    while True:
-        if type(awaitable) is CoroutineType:
-            frame, awaitable = awaitable.cr_frame, awaitable.cr_await
-        elif type(awaitable) is GeneratorType:
-            frame, awaitable = awaitable.gi_frame, awaitable.gi_yieldfrom
-        else:
-            return
+    while type(awaitable) in _ATTRIBUTES_BY_TYPE:
+        is_running, frame_of, awaited_by = _ATTRIBUTES_BY_TYPE[type(awaitable)]
+        frame = _read_unless_running(awaitable, is_running, frame_of)
         if frame is None:
             return
         yield frame
+        awaitable = _read_unless_running(awaitable, is_running, awaited_by)
+
+
+def _read_unless_running(awaitable: object, is_running: _Getter, attribute: _Getter) -> Any:
+    """Returns None for a coroutine that runs. Asking such a one what it awaits can crash Python 3.11.
+
+    The lazy iterators make the test and the reading one step in C, so its thread cannot resume it in between.
+    """
+    return next(map(attribute, itertools.filterfalse(is_running, [awaitable])), None)

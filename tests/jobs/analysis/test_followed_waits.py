@@ -78,6 +78,23 @@ def test_an_idle_event_loop_is_named_at_the_line_of_its_task(lab):
     assert f'task "rollout-2", which is suspended on a socket to 127.0.0.1:{port}' in verdict["summary"]
 
 
+def test_a_credential_in_a_tasks_name_is_masked(lab):
+    code = """
+        import asyncio
+        async def fetch():
+            await asyncio.Event().wait()
+        async def main():
+            await asyncio.create_task(fetch(), name="fetch " + os.environ["HF_TOKEN"])
+        asyncio.run(main())
+    """
+    secret = "q8Zr31LmXv07TkWc55Hd"
+    hang_of_rank_1(lab, code, env={"HF_TOKEN": secret})
+
+    (job,) = lab.jobs
+    assert "fetch " in str(job.evidence())
+    assert secret not in str(job.evidence()) + job.stderr
+
+
 def test_a_retry_loop_is_named_with_the_type_of_its_exception_and_not_its_message(lab):
     code = """
         while True:
