@@ -16,7 +16,7 @@ _MOST_FRAMES = 48
 
 
 def with_workers_frames(chain: Chain) -> Chain:
-    """Returns the chain with the worker's frames innermost in the exception, and without the text that had them."""
+    """Returns the chain with the worker's frames innermost in the exception. Their text stays only if it has more."""
     raised, *earlier = chain
     if not earlier or not earlier[0].name.endswith("RemoteTraceback"):
         return chain
@@ -28,4 +28,5 @@ def with_workers_frames(chain: Chain) -> Chain:
         return chain
     frames.reverse()
     whole = replace(raised, frames=(*frames[:_MOST_FRAMES], *raised.frames))
-    return (whole, *earlier[1:])
+    has_causes_of_its_own = earlier[0].message.count(_HEADER) > 1
+    return (whole, *earlier) if has_causes_of_its_own else (whole, *earlier[1:])

@@ -42,7 +42,8 @@ def find_ranks_by_place(runtime: Runtime, known: Collection[Process]) -> list[Pr
             process = describe_process(pid, numbering.attempt)
             if process is not None:
                 taken.add(rank)
-                found.append(replace(process, rank=rank, world_size=numbering.world_size))
+                # It is only presumed, since the launcher may start a helper after its ranks.
+                found.append(replace(process, rank=rank, world_size=numbering.world_size, presumed=True))
     return found
 
 
