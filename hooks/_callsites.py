@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from types import CodeType, FrameType
 
+from . import _layout as layout
 from ._ring import Ring
 
 _MOST_FRAMES = 200
@@ -12,7 +13,10 @@ _MOST_STACKS = 4096
 
 
 class CallSites:
-    """The stacks that are in the ring already. A stack is stored as a list of the offsets of its frames."""
+    """The stacks that are in the ring already.
+
+    A stack is stored as a list: the number of calls that came before its first, and then the offsets of its frames.
+    """
 
     def __init__(self, ring: Ring, forget: Callable[[], object]) -> None:
         """`forget` empties the native kernel's own cache of stacks."""
@@ -69,7 +73,8 @@ class CallSites:
 
         frame_offsets += self._frames_by_stack.get(outer_stack, ())
         key = tuple(frame_offsets)
-        offset = self._stack_by_frames.get(key) or self._ring.add_text(frame_offsets)
+        calls_before = self._ring.words[layout.H_CALLS]
+        offset = self._stack_by_frames.get(key) or self._ring.add_text([calls_before, *frame_offsets])
         if not offset:
             return 0
         self._frames_by_stack[offset] = key

@@ -147,6 +147,7 @@ class _CallReader:
         self._thread_indexes: dict[int, int] = {}
 
     def read_call(self, row: _Row) -> Call:
+        has_new_stack = self._has_new_stack(row)
         return Call(
             channel=row.channel,
             seq=row.seq,
@@ -160,6 +161,7 @@ class _CallReader:
             tag=row.tag,
             batch=row.batch,
             operands=_parse_operands(row.operands),
+            has_new_stack=has_new_stack,
         )
 
     def read_stacks(self) -> tuple[tuple[Frame, ...], ...]:
@@ -173,6 +175,12 @@ class _CallReader:
             self._op_names[offset] = self._file.read_text(offset, str)
         return self._op_names[offset]
 
+    def _has_new_stack(self, row: _Row) -> bool:
+        if not row.stack_offset or row.stack_offset in self._stack_indexes:
+            return False
+        calls_before, *_ = self._file.read_text(row.stack_offset, list[int])
+        return row.stamp == calls_before + 1
+
     def _index_of_stack(self, offset: int) -> int | None:
         if not offset:
             return None
@@ -180,7 +188,8 @@ class _CallReader:
 
     def _read_stack(self, offset: int) -> tuple[Frame, ...]:
         frames = []
-        for frame_offset in self._file.read_text(offset, list[int]):
+        _, *frame_offsets = self._file.read_text(offset, list[int])
+        for frame_offset in frame_offsets:
             function, file, line = self._file.read_text(frame_offset, tuple[str, str, int])
             frames.append(Frame(function, file, line))
         return tuple(frames)

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from flightrec import hooks
-from flightrec.agent.stacks.loops import Loops
+from flightrec.agent.stacks.control_flow import ControlFlow
 from flightrec.agent.stacks.source_files import SourceFiles
 from flightrec.evidence.frames import user_frames
 from flightrec.evidence.masking import masked_start
@@ -27,7 +27,7 @@ class Sources:
         self.secrets = secrets
         self._files = SourceFiles()
         self._quote_by_line: dict[bytes, str] = {}
-        self._loops_by_file: dict[int, Loops] = {}  # The key is the identity of a file that `_files` keeps.
+        self._flow_by_file: dict[int, ControlFlow] = {}  # The key is the identity of a file that `_files` keeps.
 
     def stacks(self, stacks: Stacks, process: ProcessId) -> Stacks:
         """Returns the stacks with source lines, and without flightrec's own threads and frames."""
@@ -45,10 +45,10 @@ class Sources:
         return tuple(self._with_source(frame, process) for frame in frames if not is_in_hooks(frame))
 
     def frames_of_call(self, frames: Sequence[Frame], process: ProcessId) -> tuple[Frame, ...]:
-        """Does as `frames`, and gives the user's frames the ends of their loops."""
+        """Does as `frames`, and gives the user's frames their loops and branches."""
         quoted = self.frames(frames, process)
         own = user_frames(quoted)
-        return tuple(self._with_loop_end(frame, process) if frame in own else frame for frame in quoted)
+        return tuple(self._with_control_flow(frame, process) if frame in own else frame for frame in quoted)
 
     def text(self, path: str, process: ProcessId) -> bytes:
         """Returns a file's text. It is empty if the file cannot be read, or may not be what the process runs."""
@@ -67,14 +67,16 @@ class Sources:
             return frame
         return replace(frame, source=self._quote(file.lines[frame.line - 1]))
 
-    def _with_loop_end(self, frame: Frame, process: ProcessId) -> Frame:
+    def _with_control_flow(self, frame: Frame, process: ProcessId) -> Frame:
         # A frame has no source if its file cannot be read, or has been edited.
         if not frame.source:
             return frame
         file = self._files.read(frame.file, process.pid)
-        if id(file) not in self._loops_by_file:
-            self._loops_by_file[id(file)] = Loops(file.lines)
-        return replace(frame, loop_end=self._loops_by_file[id(file)].end_of_loop_around(frame.line))
+        if id(file) not in self._flow_by_file:
+            self._flow_by_file[id(file)] = ControlFlow(file.lines)
+        flow = self._flow_by_file[id(file)]
+        loop_end = flow.end_of_loop_around(frame.line)
+        return replace(frame, loop_end=loop_end, branch_start=flow.start_of_branch_around(frame.line))
 
     def _quote(self, line: bytes) -> str:
         if line not in self._quote_by_line:

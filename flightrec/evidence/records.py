@@ -48,6 +48,7 @@ class Frame(Record, frozen=True, cache_hash=True):
     source: str = ""
     edited: bool = False  # Its file has changed since the process started, so no source is given.
     loop_end: int = 0  # In the user's frames of a call: the last line of the innermost loop around its line.
+    branch_start: int = 0  # Likewise, the line of the last condition that decides whether its line runs.
 
 
 class Group(Record, frozen=True, cache_hash=True):
@@ -134,6 +135,7 @@ class Call(Record, frozen=True):
     tag: int = 0
     batch: int = 0  # Calls with one non-zero number were coalesced, and have no order among them.
     operands: Operands = Operands()
+    has_new_stack: bool = False  # The process had never made a call from this stack, however long ago.
 
 
 class Ring(Record, frozen=True):
@@ -287,7 +289,7 @@ class Process(Record, frozen=True):
     retrying: tuple[Raised, ...] = ()  # Exceptions that it is handling within a loop. They have no messages.
     tasks: tuple[Task, ...] = ()
     dead_threads: tuple[DeadThread, ...] = ()  # The last few, oldest first.
-    presumed: bool = False  # Its rank is a scheduler's number for a task, which may be a launcher of ranks.
+    presumed: bool = False  # Its rank is only its place under a scheduler or a launcher, so it may be no rank.
     distributed: bool = False  # It has a backend's threads, so it is a rank even if its number is not known.
     still_s: float | None = None  # Where there are no counters: for how long its main thread has run no Python.
     python_age_s: float | None = None  # The same time, but only in a process that uses a GPU, with counters or not.

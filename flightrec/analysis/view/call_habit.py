@@ -1,7 +1,7 @@
 """Finds the side of a split group that left the order of calls which all had kept. That needs no majority."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 
 from flightrec.analysis.view.history import CallSignature, History
@@ -9,7 +9,7 @@ from flightrec.analysis.view.history import CallSignature, History
 # A call is a habit once it has followed another this many times.
 _TIMES_THAT_MAKE_A_HABIT = 2
 # Each search goes through a whole history many times over, so a large job gets only so many.
-_MOST_SEARCHES = 128
+_MOST_SEARCHES = 64
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,9 @@ class Departure:
         return self.seq <= seq
 
 
-def find_departures(histories: Sequence[History]) -> Iterator[Departure]:
-    """Yields the departures among a group's distinct histories, the latest first."""
-    differences = _first_differences(histories)
+def find_departures(histories: Sequence[History], settled: Container[int] = ()) -> Iterator[Departure]:
+    """Yields the departures among a group's distinct histories, the latest first. It passes over `settled` numbers."""
+    differences = [seq for seq in _first_differences(histories) if seq not in settled]
     for seq in differences[::-1][: _MOST_SEARCHES // len(histories)]:
         departure = _departure_at(histories, seq)
         if departure is not None:
@@ -79,7 +79,7 @@ def _departure_at(histories: Sequence[History], seq: int) -> Departure | None:
 def _keeps_habit(history: History, seq: int) -> bool | None:
     """Returns whether the call at that number is the one that the calls before it lead to, or None if none is."""
     earlier = _calls_before(history, seq)
-    if not earlier:
+    if not earlier or _may_be_a_rare_habit(history[seq], earlier, is_whole=len(earlier) == seq - 1):
         return None
 
     followers = [earlier[index - 1] for index in range(1, len(earlier)) if earlier[index] == earlier[0]]
@@ -91,6 +91,13 @@ def _keeps_habit(history: History, seq: int) -> bool | None:
     if usual_place is None:
         return None
     return _place_of(history[seq]) == usual_place
+
+
+def _may_be_a_rare_habit(call: CallSignature, earlier: list[CallSignature], *, is_whole: bool) -> bool:
+    """Returns whether the call may have come before the history begins, as a checkpoint's does in a long job."""
+    if is_whole or call.is_new:
+        return False
+    return _place_of(call) not in map(_place_of, earlier)
 
 
 def _calls_before(history: History, seq: int) -> list[CallSignature]:
@@ -114,6 +121,8 @@ def _usual_place(places: list[object]) -> object | None:
     longest = 0
     followers: set[object] = set()
     for start in range(1, len(places)):
+        if len(places) - start < longest:
+            break
         length = _length_of_repeat(places, start)
         if length > longest:
             longest = length

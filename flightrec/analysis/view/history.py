@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from flightrec.analysis.view.rank import Rank
 from flightrec.analysis.view.samples import Stack
@@ -25,6 +25,8 @@ class CallSignature:
     # The user's lines that led to it. In a majority's history it is None where the ranks differ, as they rightly may.
     lines: tuple[tuple[str, int], ...] | None
     site: Site | None
+    # It is known to be the first call ever from its stack.
+    is_new: bool = field(default=False, compare=False)
 
     @property
     def demand(self) -> str:
@@ -90,7 +92,7 @@ def _histories_by_channel(calls: tuple[Call, ...], stacks: tuple[Stack, ...]) ->
         # The calls of a batch have no order among them.
         if call.batch:
             continue
-        key = (call.op, call.operands, call.root, call.stack)
+        key = (call.op, call.operands, call.root, call.stack, call.has_new_stack)
         if key not in signatures:
             signatures[key] = _signature_of(call, stacks)
         histories[call.channel][call.seq] = signatures[key]
@@ -106,6 +108,7 @@ def _signature_of(call: Call, stacks: tuple[Stack, ...]) -> CallSignature:
         operands=_describe_operands(call),
         lines=tuple((frame.file, frame.line) for frame in frames),
         site=site_of(frames),
+        is_new=call.has_new_stack,
     )
 
 

@@ -67,10 +67,8 @@ class HistoryGroups:
         """Where one side left the usual order, and no majority says which call is right. The latest is first."""
         if len(self._histories) < _SIDES:
             return []
-        return [departure for departure in find_departures(self._histories) if self._is_split_at(departure.seq)]
-
-    def _is_split_at(self, seq: int) -> bool:
-        return seq not in self.majority or self.majority[seq].lines is None
+        settled = {seq for seq, call in self.majority.items() if call.lines is not None}
+        return list(find_departures(self._histories, settled))
 
     @cached_property
     def first_common_number(self) -> int:

@@ -27,6 +27,37 @@ def test_a_rank_that_skipped_a_backward_is_one_step_short_and_its_barrier_is_not
     assert verdict["summary"].startswith("Rank 1 is at least one step's calls short")
 
 
+@pytest.mark.parametrize("call", ["if rank == 0: dist.barrier()  # the fault", "save()"])
+def test_a_call_under_a_condition_after_the_loop_is_its_own_site(lab, call):
+    body = f"""
+        def save():
+            if rank != 0:
+                return
+            dist.barrier()  # in save
+        for epoch in range(2):
+            for step in range(1000):
+                dist.all_reduce(torch.ones(1))
+            {call}
+    """
+    verdict = verdict_on(lab, body)
+
+    assert culprits(verdict) == {0: lab.line("in save" if call == "save()" else "the fault")}
+    assert "short" not in verdict["summary"]
+
+
+def test_the_rank_that_makes_a_rare_call_is_not_blamed_when_the_other_skips_it(lab):
+    body = """
+        for step in range(3000):
+            dist.all_reduce(torch.ones(1))
+            if step % 1000 == 999 and (rank, step) != (1, 1999):
+                dist.barrier()
+    """
+    verdict = verdict_on(lab, body)
+
+    assert verdict["cause"] == "collective-mismatch"
+    assert not verdict["culprits"]
+
+
 def test_a_frameworks_call_on_one_rank_gets_that_frameworks_advice(lab):
     body = """
         import torch.distributed.checkpoint as checkpoint

@@ -12,10 +12,11 @@ from flightrec.analysis.view.history import History
 from flightrec.analysis.view.job import JobView
 from flightrec.analysis.view.samples import Stack
 from flightrec.evidence import causes
-from flightrec.evidence.frames import format_place, site_of
+from flightrec.evidence.frames import format_place, site_of, user_frames
 from flightrec.evidence.ranges import capitalize_first
 from flightrec.evidence.records import Frame, Group
 
+_FILES_OF_COLLECTIVES = ("/torch/distributed/distributed_c10d.py", "/torch/distributed/c10d_logger.py")
 _NOT_SHOWN_WHEN = "Every step has the same calls, so they do not show in which step it fell behind."
 
 
@@ -58,10 +59,23 @@ def with_missing_step(job: JobView, group: Group, finding: Finding, histories: M
 
 
 def _frame_in_loop_that_was_left(own: Stack, usual: Stack) -> Frame | None:
-    """Returns the others' frame at which the stacks part, if the culprit's frame there is past the end of its loop."""
+    """Returns the others' frame at which the stacks part, if the culprit is past the end of that frame's loop.
+
+    The culprit's call must be one that every rank comes to after that loop. One under a condition may be its own.
+    """
     parting = find_parting(own, usual)
     if parting is None or not parting.is_in_one_function:
         return None
-    if 0 < parting.other.loop_end < parting.one.line:
-        return parting.other
-    return None
+    if not 0 < parting.other.loop_end < parting.one.line or parting.one.branch_start > parting.other.line:
+        return None
+    called = own[: own.index(parting.one)]
+    return parting.other if _have_no_branches(called, user_frames(own)) else None
+
+
+def _have_no_branches(frames: Stack, own_frames: list[Frame]) -> bool:
+    """Only the user's frames say what their conditions are. Those of torch's collectives have none that matter."""
+    for frame in frames:
+        is_known = frame in own_frames or frame.file.endswith(_FILES_OF_COLLECTIVES)
+        if frame.branch_start or not is_known:
+            return False
+    return True
