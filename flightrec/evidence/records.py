@@ -104,7 +104,7 @@ class Channel(Record, frozen=True):
     started_age_s: float | None = None  # As with `completed`, the count is exact only while this is small.
     # The process is still inside its first call here, which makes a communicator with the whole group or one peer.
     connects: Literal["group", "peer"] | None = None
-    # Its device waits for this call to finish. It is given where `completed` is not exact, and only while it holds.
+    # Its device waits for this call to finish. Earlier ones may be open too, as with DDP's buckets.
     awaited: Count | None = None
 
 
