@@ -1,12 +1,13 @@
 """The rule for ranks that cannot form a job: one number is claimed twice, or they disagree on how many there are."""
 
 from collections import Counter
+from collections.abc import Callable
 
 from flightrec.analysis.finding import CulpritActivity, Finding
 from flightrec.analysis.view.job import JobView
 from flightrec.evidence import causes
 from flightrec.evidence.ranges import capitalize_first
-from flightrec.evidence.records import Process
+from flightrec.evidence.records import Channel, Process
 from flightrec.progress import has_open_calls
 
 # A rank with no RANK in its environment is unseen until it has imported torch.
@@ -15,7 +16,11 @@ _MOST_CLAIMANTS = 4
 
 
 def find_failed_start_up(job: JobView) -> Finding | None:
-    joining = _joining_processes(job)
+    in_init = _processes_in(job, _is_in_init)
+    joining = in_init
+    # Without `device_id`, NCCL's ranks first meet in the first collective. Replicas may rightly differ in size.
+    if not in_init and not any(rank.process.replica for rank in job.ranks.values()):
+        joining = _processes_in(job, _is_connecting_everyone)
     if not joining:
         return None
     world_size = max(process.world_size or 0 for process in joining)
@@ -23,11 +28,22 @@ def find_failed_start_up(job: JobView) -> Finding | None:
 
     if job.duplicates:
         return _blame_duplicates(job, unclaimed)
-    return _find_odd_world_size(job) or _find_unstarted_ranks(job, unclaimed)
+    odd_world_size = _find_odd_world_size(job)
+    if odd_world_size is not None or not in_init:
+        return odd_world_size
+    return _find_unstarted_ranks(job, unclaimed)
 
 
-def _joining_processes(job: JobView) -> list[Process]:
-    """Returns the ranks that are in `init_process_group`, or were until they gave up or were ended."""
+def _is_in_init(channel: Channel) -> bool:
+    return channel.group.is_start_up and has_open_calls(channel)
+
+
+def _is_connecting_everyone(channel: Channel) -> bool:
+    return channel.connects == "group" and channel.group.label == "default"
+
+
+def _processes_in(job: JobView, is_joining: Callable[[Channel], bool]) -> list[Process]:
+    """Returns the ranks that have such a channel, also if they have since given up or been ended."""
     victims = {failure.fault.id for failure in job.failures if not failure.is_own}
     joining = []
     for process in job.capture.processes:
@@ -35,7 +51,7 @@ def _joining_processes(job: JobView) -> list[Process]:
             continue
         if process.state == "exited" and process.id not in victims:
             continue
-        if any(channel.group.is_start_up and has_open_calls(channel) for channel in process.ring.channels):
+        if any(map(is_joining, process.ring.channels)):
             joining.append(process)
     return joining
 

@@ -167,3 +167,16 @@ def test_a_creation_behind_a_stalled_device_is_put_down_to_that_device():
         ranks.append(joined(number, channel, first_collective(later)))
 
     assert cause_and_culprits(*ranks) == ("stalled-device", [2])
+
+
+def test_a_number_that_two_claim_is_found_in_the_first_collective():
+    first, second, third = in_first_collective((0, 1, 2))
+    twin = replace(third, id=replace(third.id, pid=third.id.pid + 100))
+
+    assert cause_and_culprits(first, second, third, twin) == ("duplicate-rank", [2])
+
+
+def test_another_world_size_is_found_in_the_first_collective():
+    larger = replace(joined(2, first_collective(group(range(5), backend="nccl"))), world_size=5)
+
+    assert cause_and_culprits(*in_first_collective(OTHERS), larger) == ("wrong-world-size", [2])
