@@ -83,7 +83,8 @@ def test_a_stack_is_stored_once_for_each_line(ring):
     first, second = offsets
     assert first == second
     assert first != from_another_line
-    innermost, *_ = read_text(ring, first)
+    calls_before, innermost, *_ = read_text(ring, first)
+    assert calls_before == 0
     function, file, _line = read_text(ring, innermost)
     assert function == "test_a_stack_is_stored_once_for_each_line"
     assert file == __file__
