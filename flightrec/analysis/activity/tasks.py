@@ -6,7 +6,7 @@ from flightrec.analysis.finding import CulpritActivity
 from flightrec.analysis.view.rank import Rank
 from flightrec.analysis.wording.phrases import at_site
 from flightrec.evidence import causes
-from flightrec.evidence.frames import site_of
+from flightrec.evidence.frames import site_of, user_frames
 from flightrec.evidence.records import Task
 
 _MOST_NAMED = 3
@@ -55,13 +55,17 @@ def _tasks_in_users_code(rank: Rank) -> list[Task]:
     return [task for task in rank.process.tasks if site_of(task.frames)]
 
 
-def _likeliest_first(task: Task) -> tuple[bool, bool, bool, str]:
-    """A task that awaits others only passes a wait on. One that sleeps may be a heartbeat."""
+def _likeliest_first(task: Task) -> tuple[bool, bool, bool, int, str]:
+    """A task that awaits others only passes a wait on. One that sleeps may be a heartbeat.
+
+    Of the rest, the one that has got furthest may hold the lock or the slot that the others wait for.
+    """
     innermost = task.frames[0]
     is_asleep = innermost.function == "sleep"
     is_in_asyncios_wait = innermost.file.endswith(("/asyncio/tasks.py", "/asyncio/taskgroups.py")) and not is_asleep
     names_a_wait = any(f"asyncio.{call}" in innermost.source for call in _AWAITS_OTHER_TASKS)
-    return is_in_asyncios_wait or names_a_wait, is_asleep, not _waits_on_a_stream(task), task.name
+    awaits_others = is_in_asyncios_wait or names_a_wait
+    return awaits_others, is_asleep, not _waits_on_a_stream(task), -len(user_frames(task.frames)), task.name
 
 
 def _waits_on_a_stream(task: Task) -> bool:

@@ -78,6 +78,25 @@ def test_an_idle_event_loop_is_named_at_the_line_of_its_task(lab):
     assert f'task "rollout-2", which is suspended on a socket to 127.0.0.1:{port}' in verdict["summary"]
 
 
+def test_of_tasks_that_wait_for_one_lock_the_one_that_has_got_furthest_is_named(lab):
+    code = """
+        import asyncio
+        async def fetch(lock):
+            async with lock:  # the fault
+                pass
+        async def judge(lock):
+            async with lock:
+                await fetch(lock)
+        async def main():
+            lock = asyncio.Lock()
+            await asyncio.gather(*(asyncio.create_task(judge(lock), name=name) for name in "cba"))
+        asyncio.run(main())
+    """
+    verdict, _ = hang_of_rank_1(lab, code)
+
+    assert culprits(verdict) == {1: lab.line("the fault")}
+
+
 def test_a_credential_in_a_tasks_name_is_masked(lab):
     code = """
         import asyncio
