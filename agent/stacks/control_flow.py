@@ -7,7 +7,8 @@ import ast
 import warnings
 from collections.abc import Iterator, Sequence
 
-_LOOPS = (ast.For, ast.AsyncFor, ast.While)
+from flightrec.agent.faults.source_blocks import LOOPS
+
 _BRANCHES = (ast.If, ast.IfExp, ast.BoolOp, ast.ExceptHandler, ast.Match)
 _WAYS_OUT = (ast.Return, ast.Continue)
 # Parsing takes about a second for this many, and a capture must not wait longer.
@@ -24,7 +25,7 @@ class ControlFlow:
         self._loops: list[range] = []
         self._branches: list[range] = []
         for node in _parse(lines):
-            if isinstance(node, _LOOPS):
+            if isinstance(node, LOOPS):
                 self._loops.append(_lines_of(node, node))
             if isinstance(node, _BRANCHES):
                 self._branches.append(_lines_of(node, node))

@@ -33,7 +33,14 @@ class CulpritActivity:
 
     @classmethod
     def ongoing(
-        cls, cause: Cause, doing: str, *, next_step: str, evidence: str = "", child: Rank | None = None
+        cls,
+        cause: Cause,
+        doing: str,
+        *,
+        next_step: str,
+        evidence: str = "",
+        child: Rank | None = None,
+        frames: Stack = (),
     ) -> "CulpritActivity":
         """Makes one from words that follow `is` and `are`."""
         return cls(
@@ -43,6 +50,7 @@ class CulpritActivity:
             next_step=next_step,
             evidence=evidence,
             child=child,
+            frames=frames,
         )
 
     @classmethod

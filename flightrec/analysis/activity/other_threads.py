@@ -1,7 +1,6 @@
 """A culprit that waits for another thread of its own: a pool's worker, one that it joins, or a queue's feeder."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from flightrec.analysis.finding import CulpritActivity
 from flightrec.analysis.view.own_signs import waits_for_file_lock, waits_on_file, waits_on_socket
@@ -52,14 +51,14 @@ def describe_wait_for_thread(rank: Rank, activities: Mapping[Rank, CulpritActivi
         evidence += f", which is one of {len(activities)} with a task"
     if activity.evidence:
         evidence += f", and {activity.evidence}"
-    waiting = CulpritActivity.ongoing(
+    return CulpritActivity.ongoing(
         activity.cause,
         f"waiting for its {_name_thread(thread)}, which {activity.singular}",
         next_step=activity.next_step,
         evidence=evidence,
         child=activity.child or thread,
+        frames=activity.frames,
     )
-    return replace(waiting, frames=activity.frames)
 
 
 def _has_any(frames: tuple[Frame, ...], functions_by_file: Mapping[str, tuple[str, ...]]) -> bool:

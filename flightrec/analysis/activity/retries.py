@@ -26,11 +26,9 @@ def _is_handled_on_its_stack(rank: Rank, swallowed: Raised) -> bool:
 def _describe(rank: Rank, swallowed: Raised) -> CulpritActivity:
     name = without_module(swallowed.name)
     where = at_site(site_of(swallowed.frames))
-    doing = f"in a retry loop, swallowing the {name} of the call"
-    return CulpritActivity(
-        cause=causes.RETRYING,
-        singular=f"is {doing}",
-        plural=f"are {doing}",
+    return CulpritActivity.ongoing(
+        causes.RETRYING,
+        f"in a retry loop, swallowing the {name} of the call",
         next_step=f"Find why the call{where} raises {name}. Log that exception, and limit the number of tries.",
         evidence=f"it sleeps{at_site(rank.site)}, in an `except` within a loop",
         frames=swallowed.frames,

@@ -33,10 +33,9 @@ def describe_suspended_tasks(rank: Rank) -> CulpritActivity | None:
         cause = causes.BLOCKED_ON_SOCKET
         next_step = f"Check the server at {servers}, and give the `await`{where} a timeout."
 
-    return CulpritActivity(
-        cause=cause,
-        singular=f"is {doing}",
-        plural=f"are {doing}",
+    return CulpritActivity.ongoing(
+        cause,
+        doing,
         next_step=next_step,
         evidence=f"its loop is idle{at_site(rank.site)}, and {_count_by_site(tasks)}",
         frames=task.frames,

@@ -44,8 +44,7 @@ def with_missing_step(job: JobView, group: Group, finding: Finding, histories: M
     culprits = {}
     for number, activity in finding.culprits.items():
         short = f"at least one step's calls short of the others' at {place}"
-        described = CulpritActivity.ongoing(activity.cause, short, next_step=next_step)
-        culprits[number] = replace(described, frames=usual_stack)
+        culprits[number] = CulpritActivity.ongoing(activity.cause, short, next_step=next_step, frames=usual_stack)
 
     who_is = job.names.ranks(culprits, "is", "are")
     lead = f"{who_is} at least one step's calls short, and past the loop around {format_place(in_the_loop)}."
